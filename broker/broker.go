@@ -1,0 +1,76 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Broker is a connection to a message broker. Its methods are safe for
+// concurrent use, and several consumers may share one.
+type Broker interface {
+	// Subscribe checks that the broker can serve the request, and creates what
+	// it was configured to create. It does not wait for a broker that is away.
+	Subscribe(ctx context.Context, req Request) (Subscription, error)
+
+	// NewWriter returns a writer that tells notify of each passing failure.
+	NewWriter(notify func(Notice)) Writer
+
+	// DrainLimit is how long a member may take to give up its partitions before
+	// the broker takes them. Zero means no limit. It does no I/O.
+	DrainLimit() time.Duration
+}
+
+// Request says what a consumer reads and where it may write.
+type Request struct {
+	Group        string
+	Topics       []string // the sources; retry topics are among Destinations
+	Destinations []Destination
+
+	// Notify receives what an operator should know. It must not block.
+	Notify func(Notice)
+}
+
+// Destination is a topic that a consumer may write to.
+type Destination struct {
+	Topic   string
+	Sources []string // the topics whose messages lead to a write
+	Moves   bool     // it receives copies, which must all be kept, and not only notifications
+
+	// Retry makes the consumer read this topic too, from its start. Wait is the
+	// longest that a copy stays in it before it is due.
+	Retry bool
+	Wait  time.Duration
+}
+
+// Notice reports a condition that the broker deals with by itself.
+type Notice struct {
+	Kind  NoticeKind
+	Topic string // empty unless it concerns one topic
+	Err   error
+}
+
+// NoticeKind tells notices apart.
+type NoticeKind int
+
+const (
+	// Unavailable means that a read or a group request failed and is retried.
+	Unavailable NoticeKind = iota + 1
+	// WriteFailed means that a write failed and is retried.
+	WriteFailed
+	// OffsetReset means that the log no longer holds the group's offset.
+	OffsetReset
+)
+
+var (
+	// ErrTooLarge is the cause when a broker refuses a message, or the metadata
+	// of a commit, for its size.
+	ErrTooLarge = errors.New("too large for the broker")
+
+	// ErrRevoked is the cause when a session ends because the partitions are
+	// being assigned anew, and when a commit comes too late.
+	ErrRevoked = errors.New("partitions revoked")
+
+	// ErrClosed is the cause when a broker or a writer was closed.
+	ErrClosed = errors.New("closed")
+)

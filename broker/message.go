@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// NoPartition is the partition of a message whose broker keeps no log. Its
+// offset orders it within one session and does not identify it.
+const NoPartition = -1
+
+// Message is one record. Its bytes are read-only, and stay valid for as long as
+// they are kept. They share a buffer with the messages fetched alongside, so
+// [Message.Clone] what you keep for long.
+type Message struct {
+	Topic     string
+	Partition int
+	Offset    int64
+
+	// Key and Value are nil when absent, which differs from empty. A nil Value
+	// is a tombstone.
+	Key, Value []byte
+
+	Headers Headers
+	Time    time.Time
+
+	attempt int
+}
+
+// Position is a place in a broker's log.
+type Position struct {
+	Topic     string
+	Partition int
+	Offset    int64
+}
+
+// String returns "topic/partition/offset".
+func (p Position) String() string {
+	return p.Topic + "/" + strconv.Itoa(p.Partition) + "/" + strconv.FormatInt(p.Offset, 10)
+}
+
+// Position returns where this record stands. For a moved copy, see also
+// [Message.Origin].
+func (m Message) Position() Position {
+	return Position{m.Topic, m.Partition, m.Offset}
+}
+
+// Size returns the bytes in the key, the value and the headers.
+func (m Message) Size() int {
+	n := len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		n += len(h.Key) + len(h.Value)
+	}
+	return n
+}
+
+// Clone returns a copy that shares no memory with m and may be written to. Nil
+// and empty stay distinct.
+func (m Message) Clone() Message {
+	buf := make([]byte, 0, m.Size())
+	keep := func(b []byte) []byte {
+		if b == nil {
+			return nil
+		}
+		start := len(buf)
+		buf = append(buf, b...)
+		return buf[start:len(buf):len(buf)]
+	}
+	m.Key, m.Value = keep(m.Key), keep(m.Value)
+	if m.Headers != nil {
+		headers := make(Headers, len(m.Headers))
+		for i, h := range m.Headers {
+			headers[i] = Header{strings.Clone(h.Key), keep(h.Value)}
+		}
+		m.Headers = headers
+	}
+	return m
+}

@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"context"
+	"time"
+)
+
+// Subscription is one membership of a group. One goroutine uses it.
+type Subscription interface {
+	// Join gives up the previous session and waits for the next assignment,
+	// through any outage. An error means that ctx ended or that joining can
+	// never succeed. The session's context is a child of ctx.
+	Join(ctx context.Context) (Session, error)
+
+	// Close gives up the last session and leaves the group. It frees everything
+	// even if ctx ends before the broker answers.
+	Close(ctx context.Context) error
+}
+
+// Session is one assignment of partitions. Its methods are safe for concurrent
+// use, and name a partition by its index in Claims.
+type Session interface {
+	Claims() []Claim
+
+	// Context ends when the member must stop. A cause that matches [ErrRevoked]
+	// asks for another Join; any other cause is final. The member keeps its
+	// partitions, as far as the broker allows, until the next Join or Close.
+	Context() context.Context
+
+	// Fetch asks for about maxBytes of messages from offset on, and returns at
+	// once. deliver is called once, from another goroutine, when there is news,
+	// or never if the session ends first. The first fetch of a claim is answered
+	// even with no messages. A claim has one fetch open at a time; deliver may
+	// open the next, and must not block.
+	Fetch(claim int, offset int64, maxBytes int, deliver func(Batch))
+
+	// Commit stores progress, unless the partitions have passed to another
+	// session. It retries passing failures until ctx ends.
+	Commit(ctx context.Context, commits []Commit) error
+}
+
+// NoOffset is the offset of a claim with no commit. Fetching from it starts
+// where the broker is configured to start, which the batch then tells.
+const NoOffset = -1
+
+// Claim is an assigned partition and its last commit.
+type Claim struct {
+	Topic     string
+	Partition int
+	Offset    int64
+	Metadata  string
+	Retention time.Duration // zero if unlimited or unknown
+}
+
+// Commit says that every message of a claim below Offset is settled.
+type Commit struct {
+	Claim    int
+	Offset   int64
+	Metadata string
+}
+
+// Batch is the answer to a fetch: every message in [From, Next).
+type Batch struct {
+	// From is the offset asked for, or later if the log starts later.
+	From int64
+	// Next is where the next fetch starts. Offsets below it may be unused.
+	Next int64
+	// End is the offset after the last message that could be read at the time.
+	End int64
+	// Bytes is the memory that stays in use while any of the messages is kept.
+	Bytes int
+	// Messages is nil if there are none.
+	Messages Cursor
+}
+
+// Cursor yields a batch's messages in order. Decoding each on demand keeps a
+// fetched backlog as small as its bytes.
+type Cursor interface {
+	// Next overwrites m with the next message, and reports whether there was
+	// one. After an error the rest of the batch is unreadable.
+	Next(m *Message) (bool, error)
+}

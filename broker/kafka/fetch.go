@@ -1,0 +1,124 @@
+package kafka
+
+import (
+	"errors"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol/fetch"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/recordbatch"
+)
+
+// maxResponseBytes bounds one response, but for a first batch that is larger.
+const maxResponseBytes = 32 << 20
+
+var errUnanswered = errors.New("the fetch response leaves the partition out")
+
+type partitionID struct {
+	topic     string
+	partition int
+}
+
+// fetch makes one request for reads, and passes each on: to its consumer, back
+// to a queue, or to repair. It calls answered when the wait is over.
+func (f *fetcher) fetch(addr string, reads []*read, wait time.Duration, answered func()) {
+	req := &fetch.Request{
+		ReplicaID:      -1,
+		MaxWaitTime:    milliseconds(wait),
+		MinBytes:       1,
+		MaxBytes:       maxResponseBytes,
+		IsolationLevel: readCommitted,
+		SessionEpoch:   -1,
+	}
+	open := make(map[partitionID]*read, len(reads))
+	for _, r := range reads {
+		c := f.claims[r.claim]
+		open[partitionID{c.Topic, c.Partition}] = r
+		// The order is kept: the broker serves an oversized batch only to the
+		// first partition, and reads that got nothing have come to the front.
+		if len(req.Topics) == 0 || req.Topics[len(req.Topics)-1].Topic != c.Topic {
+			req.Topics = append(req.Topics, fetch.RequestTopic{Topic: c.Topic})
+		}
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, fetch.RequestPartition{
+			Partition:          int32(c.Partition),
+			CurrentLeaderEpoch: -1,
+			FetchOffset:        r.offset,
+			LogStartOffset:     -1,
+			PartitionMaxBytes:  int32(min(max(int(float64(r.maxBytes)/r.expansion), r.largest), maxResponseBytes)),
+		})
+	}
+
+	var empty []*read
+	err := f.conns.use(f.live, addr, wait+requestTimeout, func(c *conn) error {
+		version, size, err := c.send(req)
+		answered()
+		if err != nil {
+			return err
+		}
+		return readFetchResponse(c.r, version, size, f.cfg.MaxBatchBytes+maxResponseBytes, func(p fetchedPartition) {
+			id := partitionID{p.Topic, p.Partition}
+			if r := open[id]; r != nil {
+				delete(open, id)
+				if !f.receive(r, p) {
+					empty = append(empty, r)
+				}
+			}
+		})
+	})
+	answered()
+	f.requeueFirst(addr, empty)
+	if err == nil {
+		err = errUnanswered
+	}
+	for _, r := range open {
+		f.repair(r, err)
+	}
+}
+
+// receive passes on a read that has news or has failed. Otherwise it returns
+// false.
+func (f *fetcher) receive(r *read, p fetchedPartition) bool {
+	if p.err != nil {
+		f.repair(r, p.err)
+		return true
+	}
+	p.Topic, p.Offset = f.claims[r.claim].Topic, r.offset
+	d, err := recordbatch.Decode(p.Fetched, recordbatch.Limits{Batch: f.cfg.MaxBatchBytes, Total: 2 * r.maxBytes})
+	if err != nil {
+		if !errors.Is(err, recordbatch.ErrChecksum) {
+			err = finalError{err}
+		}
+		f.repair(r, err)
+		return true
+	}
+
+	news := d.Next > r.offset || r.end < 0 || r.moved
+	r.end, r.failures, r.badCRCs, r.moved = max(p.end, d.Next), 0, 0, false
+	if d.Largest > 0 {
+		r.largest = d.Largest
+	}
+	if !news {
+		return false
+	}
+	batch := broker.Batch{From: r.offset, Next: d.Next, End: r.end, Bytes: d.Bytes}
+	if d.Cursor != nil {
+		batch.Messages, r.expansion = d.Cursor, 1+float64(d.Expanded)/float64(d.Wire)
+	}
+	r.deliver(batch)
+	return true
+}
+
+// requeueFirst puts reads that got nothing ahead of those that did.
+func (f *fetcher) requeueFirst(addr string, reads []*read) {
+	if len(reads) == 0 {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	q := f.leaders[addr]
+	q.waiting = append(reads, q.waiting...)
+	q.tail.Signal()
+	q.catchUp.Signal()
+}

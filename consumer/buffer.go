@@ -1,0 +1,237 @@
+package consumer
+
+import (
+	"unsafe"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// What an entry and its trouble retain beside the message's bytes, with their
+// share of a map and a timer.
+const (
+	entrySize   = int(unsafe.Sizeof(entry{})) + 64
+	troubleSize = int(unsafe.Sizeof(trouble{})) + 192
+	headerSize  = int(unsafe.Sizeof(broker.Header{}))
+)
+
+// chunk is a fetched batch.
+type chunk struct {
+	messages broker.Cursor // nil once read, or dropped
+	next     int64
+	bytes    int
+	pins     int // entries that point into it
+	copyable int // while compacting: the bytes of those that can be copied out
+}
+
+// buffer is a partition's fetching and memory.
+type buffer struct {
+	chunks   []*chunk // not read to their end
+	position int64    // of the next message to read
+	end      int64    // of the log; -1 until known
+
+	fetchFrom int64
+	fetchSize int
+	lastSize  int // of a batch
+	deliver   func(broker.Batch)
+	asked     bool
+	askedFrom int64
+	askedAge  int // in upkeeps
+	starved   bool
+
+	reserved, buffered int // counted as buffered in the budget
+	held               int
+	pinned             int  // chunks that are read, and kept only by entries
+	full, saidFull     bool // held has outgrown the partition's share
+}
+
+// refill asks for the next batch, if the partition wants one and there is room.
+func (p *partition) refill() {
+	if !p.starved && !p.ask(p.g.feeder.vacant()) {
+		p.starved = true
+		p.g.feeder.enlist(p)
+	}
+}
+
+// ask returns false if the partition wants a batch and must wait for room.
+func (p *partition) ask(itsTurn bool) bool {
+	if p.asked || p.full || p.blocked() || len(p.chunks) > 1 && p.buffered >= 2*p.fetchSize || p.g.live.Err() != nil {
+		return true
+	}
+	// A partition at the end of its log may wait for ever, so it reserves nothing.
+	if p.fetchFrom < p.end || p.end < 0 {
+		if !itsTurn || !p.g.budget.CanAsk() {
+			return false
+		}
+		p.reserved = max(p.fetchSize, p.lastSize)
+		p.g.budget.Buffer(p.reserved)
+	}
+	p.asked, p.askedFrom, p.askedAge = true, p.fetchFrom, 0
+	p.g.session.Fetch(p.index, p.fetchFrom, p.fetchSize, p.deliver)
+	return true
+}
+
+// blocked reports whether the partition cannot read on, however idle the workers.
+func (p *partition) blocked() bool {
+	last := p.entries.LastOfWhole()
+	return p.full || last != nil && last.Value.state != running && last.Value.state != ready
+}
+
+// receive takes mu, and a batch.
+func (p *partition) receive(b broker.Batch) {
+	p.mu.Lock()
+	defer p.unlock()
+	if p.g.live.Err() != nil {
+		return
+	}
+	fits := b.Bytes <= p.reserved
+	p.unreserve()
+	p.asked, p.end, p.lastSize = false, b.End, b.Bytes
+	if p.askedFrom == p.fetchFrom { // else the chunks before it were dropped meanwhile
+		if p.position == broker.NoOffset {
+			p.position, p.fetchFrom = b.From, b.From
+			p.g.committer.wake.send()
+		}
+		switch {
+		case b.Messages == nil && len(p.chunks) == 0:
+			p.position, p.fetchFrom = b.Next, b.Next
+		case b.Messages == nil:
+			p.chunks[len(p.chunks)-1].next, p.fetchFrom = b.Next, b.Next
+		case fits || p.g.budget.CanAdmit():
+			p.chunks, p.fetchFrom = append(p.chunks, &chunk{messages: b.Messages, next: b.Next, bytes: b.Bytes}), b.Next
+			p.buffered += b.Bytes
+			p.g.budget.Buffer(b.Bytes)
+		}
+	}
+	p.refill()
+	p.schedule()
+}
+
+func (p *partition) unreserve() {
+	if p.reserved > 0 {
+		p.g.budget.Buffer(-p.reserved)
+		p.reserved = 0
+		p.g.feeder.freed()
+	}
+}
+
+// retire takes the first chunk out of the buffer.
+func (p *partition) retire() {
+	c := p.chunks[0]
+	p.chunks[0], p.chunks, c.messages = nil, p.chunks[1:], nil
+	p.buffered -= c.bytes
+	p.g.budget.Buffer(-c.bytes)
+	if c.pins > 0 {
+		p.pinned++
+		p.hold(c.bytes)
+	}
+	p.g.feeder.freed()
+}
+
+// dropUnread gives up what is fetched and not read, to be fetched again.
+func (p *partition) dropUnread() {
+	for len(p.chunks) > 0 {
+		p.retire()
+	}
+	p.fetchFrom = p.position
+}
+
+// charge counts n bytes against the partition until d is settled.
+func (p *partition) charge(d *delivery, n int) {
+	d.charged += n
+	p.hold(n)
+}
+
+// release gives back all that d retains.
+func (p *partition) release(d *delivery) {
+	if n := d.charged + p.unpin(d); n > 0 {
+		p.hold(-n)
+	}
+}
+
+// unpin returns the bytes that are no longer held.
+func (p *partition) unpin(d *delivery) int {
+	c := d.chunk
+	if c == nil {
+		return 0
+	}
+	d.chunk = nil
+	if c.pins--; c.pins > 0 || c.messages != nil {
+		return 0
+	}
+	p.pinned--
+	return c.bytes
+}
+
+func (p *partition) hold(n int) {
+	p.account(n)
+	if n < 0 {
+		p.resume()
+		p.g.feeder.freed()
+	} else if !p.full && p.g.budget.Outgrown(p.held) {
+		p.compact()
+		// Stopping a little early keeps compact from running for every message.
+		p.full = p.g.budget.Outgrown(p.held + p.held/2)
+	}
+}
+
+func (p *partition) account(n int) {
+	p.held += n
+	p.g.budget.Hold(n)
+}
+
+// resume lets a full partition read on once it has shrunk by enough.
+func (p *partition) resume() {
+	if p.full && !p.g.budget.Outgrown(2*p.held) {
+		p.full = false
+		p.refill()
+	}
+}
+
+// copyOut moves d's message out of its fetch buffer.
+func (p *partition) copyOut(d *delivery) {
+	if d.chunk == nil {
+		return
+	}
+	d.msg = d.msg.Clone()
+	d.charged += footprint(&d.msg)
+	p.account(footprint(&d.msg) - p.unpin(d))
+}
+
+func footprint(m *broker.Message) int { return m.Size() + len(m.Headers)*headerSize }
+
+// compact frees the read chunks that few messages keep, by copying those out.
+func (p *partition) compact() {
+	if p.pinned == 0 {
+		return
+	}
+	var candidates []*delivery
+	for e := range p.entries.All() {
+		// A worker reads a running message without the lock.
+		if d := &e.Value; d.chunk != nil && d.chunk.messages == nil && d.state != running {
+			d.chunk.copyable += footprint(&d.msg)
+			candidates = append(candidates, d)
+		}
+	}
+	for _, d := range candidates {
+		if d.chunk.copyable < d.chunk.bytes/2 {
+			p.copyOut(d)
+		}
+	}
+	for _, d := range candidates {
+		if d.chunk != nil {
+			d.chunk.copyable = 0
+		}
+	}
+}
+
+// tidyBuffer is the buffer's part of upkeep.
+func (p *partition) tidyBuffer() {
+	// A leader that is away must not keep the room from the other partitions.
+	if p.askedAge++; p.askedAge > 1 {
+		p.unreserve()
+	}
+	p.compact()
+	p.resume()
+	p.refill()
+	p.saidFull = p.saidFull && p.full
+}

@@ -1,0 +1,134 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/identity"
+	"github.com/mulligan/mulligan/internal/workers"
+)
+
+// Consumer is one member of a group.
+type Consumer struct {
+	broker broker.Broker
+	cfg    Config
+	routes []*route
+	topics map[string]*topic
+
+	running atomic.Bool
+	strays  strays
+}
+
+// New checks cfg and reports every mistake in it. It does no I/O.
+func New(b broker.Broker, cfg Config) (*Consumer, error) {
+	if b == nil {
+		return nil, errors.New("consumer.New: the broker is nil")
+	}
+	cfg = cfg.withDefaults(b.DrainLimit())
+	routes := routesOf(&cfg)
+	if err := validate(&cfg, routes, b.DrainLimit()); err != nil {
+		return nil, fmt.Errorf("consumer.Config:\n%w", err)
+	}
+	return &Consumer{broker: b, cfg: cfg, routes: routes, topics: topicsOf(routes)}, nil
+}
+
+// Run consumes until ctx ends, then drains, commits and leaves the group. It
+// returns nil after a clean drain, and a [*StoppedError] if a message stopped
+// it. A broker that cannot be reached is an error at the start, and is waited
+// for after that.
+//
+// Run may be called again once it has returned. No goroutine outlives it, but
+// for calls that [ErrStuck] reports.
+func (c *Consumer) Run(ctx context.Context) error {
+	if !c.running.CompareAndSwap(false, true) {
+		return errors.New("the consumer is running already")
+	}
+	defer c.running.Store(false)
+	if err := c.strays.err(); err != nil {
+		return err // a new pool of workers would not count them
+	}
+
+	r := &run{Consumer: c, report: newReporter(ctx, &c.cfg), orphans: identity.Orphans{Header: c.cfg.MessageIDHeader}}
+	defer r.report.sumUp(true)
+	r.wanted, r.cancel = context.WithCancel(ctx)
+	defer r.cancel()
+
+	sub, err := c.broker.Subscribe(r.wanted, c.request(r.report.notice))
+	if err != nil {
+		if ctx.Err() != nil {
+			return r.neverStarted(ctx, err)
+		}
+		return err
+	}
+	r.workers = workers.New(cmp.Or(c.cfg.Concurrency, math.MaxInt))
+	for r.wanted.Err() == nil {
+		session, err := sub.Join(r.wanted)
+		if err == nil {
+			newGeneration(r, session).serve()
+		} else if r.wanted.Err() == nil {
+			r.stop(err)
+		}
+	}
+
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	if err := sub.Close(leaving); err != nil {
+		r.report.log.WarnContext(ctx, "could not leave the group; it will wait out the session timeout", "error", err.Error())
+	}
+	stuck := c.strays.err()
+	r.workers.Close(c.strays.count())
+	return r.result(stuck)
+}
+
+// grace is what each last step of a drain gets: a call to heed its
+// cancellation, a commit after the deadline, and leaving the group.
+const grace = time.Second
+
+// run is the state of one call of Run.
+type run struct {
+	*Consumer
+	report  *reporter
+	workers *workers.Pool
+	orphans identity.Orphans
+
+	wanted context.Context // until shutdown or a stop
+	cancel context.CancelFunc
+
+	mu    sync.Mutex
+	cause error
+}
+
+// stop ends the run. The first cause is the one that Run returns.
+func (r *run) stop(cause error) {
+	r.mu.Lock()
+	if r.cause == nil {
+		r.cause = cause
+	}
+	r.mu.Unlock()
+	r.cancel()
+}
+
+func (r *run) result(stuck error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if stuck == nil {
+		return r.cause
+	}
+	return errors.Join(r.cause, stuck)
+}
+
+// neverStarted is the result when ctx ends before the broker has answered. A
+// cancellation is a shutdown; a deadline must not hide a wrong address.
+func (r *run) neverStarted(ctx context.Context, err error) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return err
+	}
+	return nil
+}

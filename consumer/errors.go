@@ -1,0 +1,40 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// StoppedError is what Run returns when a message has stopped the consumer: by
+// a Stop policy, because no policy accepted its failure, or because a decision
+// could not be carried out. The message is not committed.
+type StoppedError struct {
+	Message  broker.Message
+	Attempts int
+
+	// Err is the handler's error, joined with whatever kept the decision from
+	// being carried out.
+	Err error
+
+	text string
+}
+
+func (e *StoppedError) Error() string {
+	return fmt.Sprintf("consumer stopped at %v, which is not committed: %s", e.Message.Position(), e.text)
+}
+
+func (e *StoppedError) Unwrap() error { return e.Err }
+
+// ErrStuck is in Run's error if a call was still running after its context had
+// been cancelled. Its result is discarded.
+var ErrStuck = errors.New("a call is still running after the drain timeout and its cancellation")
+
+// lateError is an error that a handler returned after its ExecutionTimeout.
+type lateError struct{ error }
+
+func (e *lateError) Error() string        { return e.error.Error() + " (after the execution timeout)" }
+func (e *lateError) Unwrap() error        { return e.error }
+func (e *lateError) Is(target error) bool { return target == context.DeadlineExceeded }

@@ -1,0 +1,111 @@
+package consumer
+
+import (
+	"log/slog"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+// Event is something that happened in a consumer. Its Kind says which other
+// fields are set.
+type Event struct {
+	Kind EventKind
+
+	// Message is the one concerned. For an event about a partition it has only a
+	// Topic, a Partition and an Offset.
+	Message broker.Message
+
+	// Topic is the destination of a write, or the topic that the broker has
+	// trouble with.
+	Topic string
+
+	Err      error
+	Attempts int // failures so far
+	Decision errorpolicy.Decision
+}
+
+// EventKind tells events apart.
+type EventKind int
+
+// Events about one message.
+const (
+	// Handled: the handler returned nil.
+	Handled EventKind = iota + 1
+	// Failed: the handler failed with Err, and Decision is being carried out.
+	Failed
+	// Moved: the broker confirmed the copy in Topic.
+	Moved
+	// Published: the broker confirmed a notification in Topic.
+	Published
+	// HookFailed: a Publish hook returned Err, and will be called again.
+	HookFailed
+	// PassedOver: the message is a copy addressed to another group.
+	PassedOver
+	// NearRetention: the message is unsettled, and its topic will soon delete it.
+	NearRetention
+
+	// Assigned: the partition is ours, from Message.Offset, or -1 with no commit.
+	Assigned
+	// Revoked: the partition has been drained and given up.
+	Revoked
+	// Committed: the broker stored Message.Offset for the partition.
+	Committed
+	// Backlogged: the partition's unsettled messages have outgrown its share of
+	// memory, and it reads no more until some settle. Message is the oldest.
+	Backlogged
+
+	// CommitFailed: a commit failed with Err.
+	CommitFailed
+	// DrainExpired: calls or writes were cut off by DrainTimeout.
+	DrainExpired
+	// BrokerUnavailable: a request failed with Err, and is being retried.
+	BrokerUnavailable
+	// WriteFailed: a write to Topic failed with Err, and is being retried.
+	WriteFailed
+	// OffsetReset: Topic no longer holds the group's offset; Err says where it
+	// resumes.
+	OffsetReset
+
+	eventKinds
+)
+
+// scope is how much of Event.Message is set.
+type scope int
+
+const (
+	ofConsumer scope = iota
+	ofPartition
+	ofMessage
+)
+
+var kinds = [eventKinds]struct {
+	name, line string
+	level      slog.Level
+	scope      scope
+}{
+	Handled:           {"Handled", "", 0, ofMessage},
+	Failed:            {"Failed", "message failed", slog.LevelWarn, ofMessage},
+	Moved:             {"Moved", "move confirmed", slog.LevelDebug, ofMessage},
+	Published:         {"Published", "notification confirmed", slog.LevelDebug, ofMessage},
+	HookFailed:        {"HookFailed", "publish hook failed; retrying", slog.LevelWarn, ofMessage},
+	PassedOver:        {"PassedOver", "passed over a copy for another group", slog.LevelDebug, ofMessage},
+	NearRetention:     {"NearRetention", "unsettled message is near its topic's retention; a restart could lose it", slog.LevelError, ofMessage},
+	Assigned:          {"Assigned", "partition assigned", slog.LevelInfo, ofPartition},
+	Revoked:           {"Revoked", "partition given up", slog.LevelInfo, ofPartition},
+	Committed:         {"Committed", "offset committed", slog.LevelDebug, ofPartition},
+	Backlogged:        {"Backlogged", "partition paused: its backlog has outgrown its share of MaxBufferedBytes", slog.LevelWarn, ofMessage},
+	CommitFailed:      {"CommitFailed", "commit failed", slog.LevelWarn, ofConsumer},
+	DrainExpired:      {"DrainExpired", "drain timeout passed; unfinished messages will be delivered again", slog.LevelWarn, ofConsumer},
+	BrokerUnavailable: {"BrokerUnavailable", "broker unavailable; retrying", slog.LevelWarn, ofConsumer},
+	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
+	OffsetReset:       {"OffsetReset", "offset out of range; messages may have been missed", slog.LevelError, ofConsumer},
+}
+
+// String returns the kind's name.
+func (k EventKind) String() string {
+	if k <= 0 || k >= eventKinds {
+		return "no event"
+	}
+	return kinds[k].name
+}

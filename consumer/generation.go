@@ -1,0 +1,127 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/budget"
+)
+
+// upkeepInterval is how often partitions are looked over.
+const upkeepInterval = time.Second
+
+// generation is the work on one assignment. Nothing of it passes to the next,
+// which is how a rebalance resets the attempt counts.
+type generation struct {
+	*run
+	session    broker.Session
+	writer     broker.Writer
+	partitions []*partition
+	committer  *committer
+	feeder     *feeder
+	budget     *budget.Budget
+
+	live        context.Context // until the drain begins
+	calls       context.Context // that handlers and hooks get
+	cancelCalls context.CancelFunc
+}
+
+func newGeneration(r *run, session broker.Session) *generation {
+	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes)}
+	g.calls, g.cancelCalls = context.WithCancel(context.WithoutCancel(r.wanted))
+	g.writer = r.broker.NewWriter(r.report.notice)
+	g.feeder = newFeeder(g)
+	g.committer = newCommitter(g)
+	for i, claim := range session.Claims() {
+		g.partitions = append(g.partitions, newPartition(g, i, claim))
+	}
+	return g
+}
+
+// serve consumes until the session ends, and then drains.
+func (g *generation) serve() {
+	commits, cancelCommits := context.WithCancel(context.WithoutCancel(g.wanted))
+	defer cancelCommits()
+	var committing sync.WaitGroup
+	committing.Go(func() { g.committer.serve(commits) })
+
+	for _, p := range g.partitions {
+		g.report.emit(p.event(Assigned, p.claim.Offset))
+	}
+	g.each((*partition).refill)
+	upkeep := time.NewTicker(upkeepInterval)
+	defer upkeep.Stop()
+	for g.live.Err() == nil {
+		select {
+		case <-g.live.Done():
+		case <-g.feeder.wake:
+			g.feeder.feed()
+		case <-upkeep.C:
+			g.each((*partition).upkeep)
+			g.feeder.feed()
+		}
+	}
+	if cause := context.Cause(g.live); g.wanted.Err() == nil && !errors.Is(cause, broker.ErrRevoked) {
+		g.stop(cause)
+	}
+
+	deadline := time.Now().Add(g.cfg.DrainTimeout)
+	g.drain(deadline)
+
+	// A commit still under way goes first, so that none overtakes a later one.
+	limit := time.AfterFunc(max(time.Until(deadline), grace), cancelCommits)
+	defer limit.Stop()
+	committing.Wait()
+	if err := g.committer.flush(commits); err != nil && g.wanted.Err() != nil && !errors.Is(err, broker.ErrRevoked) {
+		g.stop(fmt.Errorf("the last commit failed, so finished messages will be delivered again: %w", err))
+	}
+	for _, p := range g.partitions {
+		g.report.emit(p.event(Revoked, g.committer.offset(p)))
+	}
+}
+
+// drain lets calls and writes finish until the deadline, and then cuts them off.
+// Once it returns, no partition's progress changes.
+func (g *generation) drain(deadline time.Time) {
+	finished := g.quiet(time.Until(deadline))
+	g.each(func(p *partition) { p.sealed = true })
+	g.cancelCalls()
+	g.writer.Close()
+	if !finished {
+		g.report.emit(&Event{Kind: DrainExpired})
+		g.quiet(grace)
+	}
+	g.each((*partition).close)
+}
+
+// quiet waits until no call or write is under way, and reports whether that
+// came in time.
+func (g *generation) quiet(limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	for _, p := range g.partitions {
+		idle := make(chan struct{})
+		p.mu.Lock()
+		p.onIdle = idle
+		p.unlock()
+		select {
+		case <-idle:
+		case <-timer.C:
+			return false
+		}
+	}
+	return true
+}
+
+// each calls f on every partition, under its lock.
+func (g *generation) each(f func(*partition)) {
+	for _, p := range g.partitions {
+		p.mu.Lock()
+		f(p)
+		p.unlock()
+	}
+}

@@ -1,0 +1,136 @@
+package consumer
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/lanes"
+	"github.com/mulligan/mulligan/internal/moveheader"
+)
+
+// scanLimit is how many messages one look for work may read without finding any
+// to run, before it lets go of the lock.
+const scanLimit = 1024
+
+// take returns a message that may run now, or nil.
+func (p *partition) take() *entry {
+	newFirst := p.newFirst
+	p.newFirst = false
+	for range scanLimit {
+		var e *entry
+		switch {
+		case p.ready.Peek() != nil && !(newFirst && p.readable()):
+			e = p.ready.Pop()
+		case p.readable():
+			var ahead *entry
+			if e, ahead = p.read(); e == nil {
+				continue
+			} else if ahead != nil {
+				p.charge(&e.Value, entrySize)
+				continue
+			}
+		default:
+			return nil
+		}
+		if !p.defers(e) {
+			return e
+		}
+	}
+	return nil
+}
+
+// readable reports whether the next fetched message may be read.
+func (p *partition) readable() bool {
+	return len(p.chunks) > 0 && !p.full && p.entries.LastOfWhole() == nil
+}
+
+// read adds the next fetched message to its lane, and returns it with the entry
+// ahead of it there. It returns nil if it met anything else.
+func (p *partition) read() (e, ahead *entry) {
+	c := p.chunks[0]
+	e = p.entries.New()
+	d := &e.Value
+	ok, err := c.messages.Next(&d.msg)
+	switch {
+	case err != nil:
+		p.abort(err)
+	case !ok:
+		p.position = c.next
+		p.retire()
+		p.refill()
+	case p.address(e):
+		p.position = d.msg.Offset + 1
+		d.chunk = c
+		c.pins++
+		return e, p.entries.Add(e)
+	}
+	p.entries.Discard(e)
+	return nil, nil
+}
+
+// abort stops the consumer at the partition's position.
+func (p *partition) abort(err error) {
+	p.g.stop(err)
+	p.dropUnread()
+}
+
+// address gives e its route and lane, and reports whether it is to be handled.
+func (p *partition) address(e *entry) bool {
+	d, order := &e.Value, p.order
+	d.route = p.topic.usual()
+	if a, ok := moveheader.AddressOf(&d.msg); ok {
+		if a.Group != p.g.cfg.Group {
+			if p.position = d.msg.Offset + 1; p.g.report.wants(PassedOver) {
+				p.events = append(p.events, Event{Kind: PassedOver, Message: d.msg})
+			}
+			return false
+		}
+		if d.route = p.g.routeOf(p.topic, a); d.route == nil {
+			p.abort(fmt.Errorf("the retry copy at %v belongs to the route of topic %q, which this consumer does not have", d.msg.Position(), a.Route))
+			return false
+		}
+		if !a.Due.IsZero() {
+			p.troubleOf(e).due = a.Due
+			if order == ByPartition {
+				order = ByKey // it has given up its place, so it must not hold the partition
+			}
+		}
+	}
+	if d.msg.Partition == broker.NoPartition {
+		if attempts, ok := p.g.orphans.Adopt(d.msg); ok {
+			p.troubleOf(e).attempts = attempts
+			d.msg = d.msg.WithAttempt(attempts.Failures + 1)
+		}
+	}
+
+	switch {
+	case order == ByPartition:
+		e.Lane.Kind = lanes.Whole
+	case order == ByKey && d.msg.Key != nil:
+		e.Lane = lanes.Lane{Kind: lanes.Keyed, Key: xxhash.Sum64(d.msg.Key)}
+	}
+	return true
+}
+
+// defers makes e, which heads its lane, wait if it may not run yet.
+func (p *partition) defers(e *entry) bool {
+	if t := e.Value.trouble; t != nil && !t.due.IsZero() {
+		// Checked again on waking, in case the wall clock was set back.
+		if wait := time.Until(t.due); wait > 0 {
+			p.wait(e, wait)
+			return true
+		}
+		t.due = time.Time{}
+	}
+	if p.hasStrays {
+		p.hasStrays = p.g.strays.count() > 0
+		if p.g.strays.block(e, p.troubleOf(e).wake) {
+			p.park(e)
+			return true
+		}
+	}
+	return false
+}

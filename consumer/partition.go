@@ -1,0 +1,170 @@
+package consumer
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/lanes"
+	"github.com/mulligan/mulligan/internal/moveheader"
+)
+
+// entry is a message that has been read and is not settled.
+type entry = lanes.Entry[delivery]
+
+type delivery struct {
+	msg     broker.Message
+	route   *route
+	state   state
+	chunk   *chunk   // that msg points into; nil once it has been copied out
+	charged int      // bytes counted against the partition
+	trouble *trouble // nil until it fails or has to wait
+}
+
+type state uint8
+
+const (
+	queued  state = iota // behind another in its lane
+	ready                // for a worker
+	running              // in the handler, or in the chain's hooks
+	waiting              // for a timer or a stray
+	writing              // its copy or notification is with the broker
+	dropped              // left to the partition's next owner
+)
+
+// partition is one claim's messages, from fetched bytes to settled.
+//
+// A message stays undecoded in its fetch buffer until a worker has room for it,
+// and is forgotten once settled. So a healthy message costs one lock, and no
+// allocation, channel or goroutine.
+//
+// Methods expect mu to be held, unless they say that they take it.
+type partition struct {
+	g        *generation
+	index    int
+	claim    broker.Claim
+	topic    *topic
+	order    Order
+	maxCalls int
+
+	mu      sync.Mutex
+	entries lanes.Set[delivery]
+	ready   lanes.Queue[delivery]
+	buffer
+
+	calls     int  // workers that are in users' code
+	writes    int  // unconfirmed
+	submitted bool // to the pool, and not yet taken by a worker
+	newFirst  bool // a lane is retrying without a wait, and the others are owed a turn
+	hasStrays bool
+
+	sealed bool          // no write may start
+	closed bool          // nothing may change
+	onIdle chan struct{} // closed when there are no calls or writes
+
+	stamper moveheader.Stamper
+	events  []Event // to emit once mu is free
+
+	oldest, warned int64 // offsets, for upkeep
+}
+
+func newPartition(g *generation, index int, claim broker.Claim) *partition {
+	p := &partition{g: g, index: index, claim: claim, topic: g.topics[claim.Topic], order: g.cfg.Order, maxCalls: math.MaxInt, oldest: -1, warned: -1}
+	if p.order == ByPartition && (p.topic.source != nil || g.cfg.Concurrency == 0) {
+		p.maxCalls = 1
+	}
+	if p.order == ByPartition && p.topic.source == nil {
+		p.order = ByKey // so that a long wait does not hold up a shorter one
+	}
+	p.hasStrays = g.strays.count() > 0
+	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(len(g.session.Claims())), deliver: p.receive}
+	return p
+}
+
+// unlock releases mu, and then does what had to wait for that.
+func (p *partition) unlock() {
+	if p.onIdle != nil && p.calls == 0 && p.writes == 0 {
+		close(p.onIdle)
+		p.onIdle = nil
+	}
+	if len(p.events) == 0 {
+		p.mu.Unlock()
+		return
+	}
+	events := p.events
+	p.events = nil
+	p.mu.Unlock()
+	for i := range events {
+		p.g.report.emit(&events[i])
+	}
+}
+
+// event returns an event about the partition. It needs no lock.
+func (p *partition) event(kind EventKind, offset int64) *Event {
+	return &Event{Kind: kind, Message: broker.Message{Topic: p.claim.Topic, Partition: p.claim.Partition, Offset: offset}}
+}
+
+// schedule asks for one more worker, if there is something for it to do.
+func (p *partition) schedule() {
+	if !p.submitted && p.calls < p.maxCalls && (p.ready.Peek() != nil || p.readable()) && p.g.live.Err() == nil {
+		p.submitted = true
+		p.g.workers.Submit(p)
+	}
+}
+
+// leaveLane lets the next message in e's lane run.
+func (p *partition) leaveLane(e *entry) {
+	if next := p.entries.Leave(e); next != nil {
+		p.makeReady(next)
+	}
+}
+
+func (p *partition) makeReady(e *entry) {
+	e.Value.state = ready
+	p.ready.Push(e)
+}
+
+// settle is the only way that the committed offset gets past a read message.
+func (p *partition) settle(e *entry) {
+	p.leaveLane(e)
+	p.release(&e.Value)
+	p.entries.Remove(e)
+}
+
+// upkeep runs every upkeepInterval.
+func (p *partition) upkeep() {
+	p.tidyBuffer()
+	p.schedule()
+
+	first := p.entries.First()
+	if first == nil {
+		return
+	}
+	m := &first.Value.msg
+	stuck := m.Offset == p.oldest
+	p.oldest = m.Offset
+	if stuck && p.full && !p.saidFull {
+		p.saidFull = true
+		p.events = append(p.events, Event{Kind: Backlogged, Message: *m})
+	}
+	if keep := p.claim.Retention; stuck && keep > 0 && m.Offset != p.warned && !m.Time.IsZero() && time.Since(m.Time) > keep/10*9 {
+		p.warned = m.Offset
+		p.events = append(p.events, Event{Kind: NearRetention, Message: *m})
+	}
+}
+
+// close ends the partition's part in its generation.
+func (p *partition) close() {
+	p.closed = true
+	for e := range p.entries.All() {
+		d := &e.Value
+		if d.state == running {
+			p.g.strays.add(p, e)
+		} else if t := d.trouble; t != nil {
+			t.stopTimer()
+			p.g.orphans.Leave(d.msg, t.attempts)
+		}
+	}
+	p.chunks = nil
+}

@@ -1,0 +1,161 @@
+package consumer
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/escape"
+	"github.com/mulligan/mulligan/internal/moveheader"
+)
+
+// Like lines beyond floodLines in one floodWindow are counted, not logged.
+const (
+	floodLines  = 20
+	floodWindow = 10 * time.Second
+)
+
+var decisionLines = [...]string{
+	errorpolicy.ActionStop:  "message failed; stopping",
+	errorpolicy.ActionRetry: "message failed; retrying",
+	errorpolicy.ActionMove:  "message failed; moving it",
+	errorpolicy.ActionSkip:  "message failed; skipping it",
+}
+
+// reporter gives events to the observer and the log. No lock is held meanwhile,
+// so an observer may call the consumer.
+type reporter struct {
+	ctx      context.Context
+	log      *slog.Logger
+	observer func(Event)
+	redact   func(error) string
+
+	floods [eventKinds][len(decisionLines)]flood
+
+	mu     sync.Mutex
+	timer  *time.Timer // ends the window
+	closed bool
+}
+
+type flood struct {
+	lines atomic.Int64
+	_     [56]byte // a cache line each
+}
+
+func newReporter(ctx context.Context, cfg *Config) *reporter {
+	return &reporter{ctx: context.WithoutCancel(ctx), log: cfg.Logger.With("group", cfg.Group), observer: cfg.Observer, redact: cfg.Redact}
+}
+
+func (r *reporter) notice(n broker.Notice) {
+	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset}[n.Kind]
+	r.emit(&Event{Kind: kind, Topic: n.Topic, Err: n.Err})
+}
+
+// wants reports whether anyone would see an event of this kind.
+func (r *reporter) wants(kind EventKind) bool {
+	return r.observer != nil || r.log.Enabled(r.ctx, kinds[kind].level)
+}
+
+func (r *reporter) emit(ev *Event) {
+	if r.observer != nil {
+		r.observe(ev)
+	}
+	var action errorpolicy.Action
+	if ev.Kind == Failed {
+		action = ev.Decision.Action
+	}
+	line, level := describe(ev.Kind, action)
+	if !r.log.Enabled(r.ctx, level) {
+		return
+	}
+	switch n := r.floods[ev.Kind][action].lines.Add(1); {
+	case n == 1:
+		r.openWindow()
+		fallthrough
+	case n <= floodLines:
+		r.log.LogAttrs(r.ctx, level, line, r.attrs(ev)...)
+	}
+}
+
+// observe keeps a faulty observer from costing a message.
+func (r *reporter) observe(ev *Event) {
+	escape.Catch(func() { r.observer(*ev) }, func(err *errorpolicy.PanicError) {
+		r.log.ErrorContext(r.ctx, "observer failed", "error", err.Error(), "stack", string(err.Stack))
+	})
+}
+
+func describe(kind EventKind, action errorpolicy.Action) (line string, level slog.Level) {
+	switch {
+	case kind != Failed:
+		return kinds[kind].line, kinds[kind].level
+	case action == errorpolicy.ActionStop:
+		return decisionLines[action], slog.LevelError
+	}
+	return decisionLines[action], kinds[kind].level
+}
+
+func (r *reporter) attrs(ev *Event) []slog.Attr {
+	var attrs []slog.Attr
+	if m := &ev.Message; kinds[ev.Kind].scope != ofConsumer {
+		attrs = append(attrs, slog.String("topic", m.Topic), slog.Int("partition", m.Partition), slog.Int64("offset", m.Offset))
+		if ev.Topic != "" {
+			attrs = append(attrs, slog.String("to", ev.Topic))
+		}
+	} else if ev.Topic != "" {
+		attrs = append(attrs, slog.String("topic", ev.Topic))
+	}
+	if ev.Attempts > 0 {
+		attrs = append(attrs, slog.Int("attempts", ev.Attempts))
+	}
+	if d := ev.Decision; ev.Kind == Failed {
+		attrs = append(attrs, slog.String("policy", d.Step.String()))
+		if d.Wait > 0 {
+			attrs = append(attrs, slog.Duration("wait", d.Wait))
+		}
+		if d.Action == errorpolicy.ActionStop {
+			attrs = append(attrs, slog.String("why", d.Explain()))
+		}
+	}
+	switch {
+	case ev.Err == nil:
+	case kinds[ev.Kind].scope != ofMessage:
+		attrs = append(attrs, slog.String("error", ev.Err.Error()))
+	default:
+		cause := moveheader.CauseOf(ev.Err, r.redact)
+		attrs = append(attrs, slog.String("error", cause.Reason))
+		if cause.Stack != "" {
+			attrs = append(attrs, slog.String("stack", cause.Stack))
+		}
+	}
+	return attrs
+}
+
+func (r *reporter) openWindow() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.timer == nil && !r.closed {
+		r.timer = time.AfterFunc(floodWindow, func() { r.sumUp(false) })
+	}
+}
+
+// sumUp ends the window, and logs how many lines it left out.
+func (r *reporter) sumUp(last bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+	r.timer, r.closed = nil, r.closed || last
+	for kind := range r.floods {
+		for action := range r.floods[kind] {
+			if n := r.floods[kind][action].lines.Swap(0); n > floodLines {
+				line, level := describe(EventKind(kind), errorpolicy.Action(action))
+				r.log.LogAttrs(r.ctx, level, "more of the same", slog.String("line", line), slog.Int64("count", n-floodLines))
+			}
+		}
+	}
+}

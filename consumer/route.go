@@ -1,0 +1,123 @@
+package consumer
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/moveheader"
+)
+
+// route is a Route, ready for use.
+type route struct {
+	Route
+	label string   // what precedes its fields' names in an error
+	steps []string // their names
+	mover moveheader.Mover
+}
+
+func routesOf(cfg *Config) []*route {
+	var routes []*route
+	add := func(label string, spec Route) {
+		spec.Topics = slices.Clone(spec.Topics)
+		r := &route{Route: spec, label: label}
+		// Counts stay good while each step does the same thing in the same place,
+		// so tuning a limit or a backoff does not reset the copies under way.
+		shape := crc32.NewIEEE()
+		_, _ = fmt.Fprintf(shape, "%q", cfg.Group)
+		for _, step := range spec.OnError.Steps() {
+			r.steps = append(r.steps, step.String())
+			_, _ = fmt.Fprintf(shape, " %v %q %t", step.Action, step.Topic, step.RetryTopic)
+		}
+		r.mover = moveheader.Mover{Group: cfg.Group, Topics: spec.Topics, Fingerprint: fmt.Sprintf("%08x", shape.Sum32()), IDHeader: cfg.MessageIDHeader}
+		routes = append(routes, r)
+	}
+	if main := (Route{cfg.Topics, cfg.Handler, cfg.OnError}); len(cfg.Routes) == 0 || main.Topics != nil || main.Handler != nil || len(main.OnError.Steps()) > 0 {
+		add("", main)
+	}
+	for i, spec := range cfg.Routes {
+		add(fmt.Sprintf("Routes[%d].", i), spec)
+	}
+	return routes
+}
+
+// topic is a topic that the consumer reads.
+type topic struct {
+	source  *route   // that lists it; nil for a retry topic
+	retries []*route // that use it as a retry topic
+}
+
+func topicsOf(routes []*route) map[string]*topic {
+	topics := make(map[string]*topic)
+	for _, r := range routes {
+		for _, name := range r.Topics {
+			topics[name] = &topic{source: r}
+		}
+	}
+	for _, r := range routes {
+		for _, step := range r.OnError.Steps() {
+			if !step.RetryTopic {
+				continue
+			}
+			if topics[step.Topic] == nil {
+				topics[step.Topic] = new(topic)
+			}
+			if t := topics[step.Topic]; !slices.Contains(t.retries, r) {
+				t.retries = append(t.retries, r)
+			}
+		}
+	}
+	return topics
+}
+
+// usual returns the route of a message that is addressed to nobody.
+func (t *topic) usual() *route {
+	if t.source != nil {
+		return t.source
+	}
+	return t.retries[0]
+}
+
+// routeOf returns the route of a copy addressed to this group, or nil if the
+// route that moved it is gone and no other stands out.
+func (c *Consumer) routeOf(t *topic, a moveheader.Address) *route {
+	if t.source != nil && a.Due.IsZero() {
+		return t.source
+	}
+	if from := c.topics[a.Route]; from != nil && from.source != nil {
+		return from.source
+	}
+	if t.source == nil && len(t.retries) > 1 {
+		return nil
+	}
+	return t.usual()
+}
+
+// request returns what the consumer asks of its broker.
+func (c *Consumer) request(notify func(broker.Notice)) broker.Request {
+	req := broker.Request{Group: c.cfg.Group, Notify: notify}
+	destination := func(r *route, name string) *broker.Destination {
+		i := slices.IndexFunc(req.Destinations, func(d broker.Destination) bool { return d.Topic == name })
+		if i < 0 {
+			i, req.Destinations = len(req.Destinations), append(req.Destinations, broker.Destination{Topic: name})
+		}
+		d := &req.Destinations[i]
+		d.Sources = slices.Compact(slices.Sorted(slices.Values(append(d.Sources, r.Topics...))))
+		return d
+	}
+	for _, r := range c.routes {
+		req.Topics = append(req.Topics, r.Topics...)
+		for _, step := range r.OnError.Steps() {
+			if step.Action == errorpolicy.ActionMove {
+				d := destination(r, step.Topic)
+				d.Moves, d.Retry, d.Wait = true, d.Retry || step.RetryTopic, max(d.Wait, step.LongestWait)
+			}
+			for _, n := range step.Notifications {
+				destination(r, n.Topic)
+			}
+		}
+	}
+	return req
+}

@@ -1,0 +1,79 @@
+package consumer
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/lanes"
+)
+
+// strays are the calls that have outlasted their generation. If the partition
+// comes back, each blocks its lane until it returns.
+type strays struct {
+	mu    sync.Mutex
+	calls []*stray
+}
+
+type stray struct {
+	owner   *partition // that started it
+	entry   *entry
+	at      broker.Position
+	lane    lanes.Lane
+	waiting []func()
+}
+
+func (s *strays) add(p *partition, e *entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls = append(s.calls, &stray{owner: p, entry: e, at: e.Value.msg.Position(), lane: e.Lane})
+}
+
+// end wakes what waits for the call that p started on e.
+func (s *strays) end(p *partition, e *entry) {
+	var waiting []func()
+	s.mu.Lock()
+	s.calls = slices.DeleteFunc(s.calls, func(call *stray) bool {
+		if call.owner != p || call.entry != e {
+			return false
+		}
+		waiting = call.waiting
+		return true
+	})
+	s.mu.Unlock()
+	for _, wake := range waiting {
+		wake()
+	}
+}
+
+// block reports whether e has to wait for a stray. If so, wake is called when
+// that one returns.
+func (s *strays) block(e *entry, wake func()) bool {
+	at := e.Value.msg.Position()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, call := range s.calls {
+		sameLane := call.at.Topic == at.Topic && call.at.Partition == at.Partition && call.lane == e.Lane && e.Lane.Kind != lanes.Alone
+		if sameLane || call.at == at {
+			call.waiting = append(call.waiting, wake)
+			return true
+		}
+	}
+	return false
+}
+
+func (s *strays) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.calls)
+}
+
+func (s *strays) err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.calls) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %d in all, the first at %v; handlers must heed their context", ErrStuck, len(s.calls), s.calls[0].at)
+}

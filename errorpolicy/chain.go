@@ -1,0 +1,80 @@
+package errorpolicy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+)
+
+// Policy is one of [Retry], [MoveMessage], [Skip] and [Stop].
+type Policy interface {
+	fmt.Stringer
+	asRule() rule
+}
+
+// ErrorPolicyChain is an ordered list of policies. The zero value has none, and
+// stops at the first failure.
+type ErrorPolicyChain struct { //nolint:revive // the name is part of the API
+	rules []rule
+}
+
+// Chain returns the chain of these policies. Mistakes in it are reported by
+// [ErrorPolicyChain.Validate], which a consumer calls before it starts.
+func Chain(policies ...Policy) ErrorPolicyChain {
+	rules := make([]rule, len(policies))
+	for i, p := range policies {
+		r := rule{mistakes: []string{"the policy is nil"}}
+		if p != nil {
+			r = p.asRule()
+		}
+		r.step.Number = i + 1
+		if r.step.RetryTopic {
+			r.step.LongestWait = longestWait(r.backoff, cmp.Or(r.step.Limit, math.MaxInt))
+		}
+		rules[i] = r
+	}
+	return ErrorPolicyChain{rules}
+}
+
+// Steps returns the chain's steps in order.
+func (c ErrorPolicyChain) Steps() []Step {
+	steps := make([]Step, len(c.rules))
+	for i := range c.rules {
+		steps[i] = c.rules[i].step
+	}
+	return steps
+}
+
+// Validate returns every mistake in the chain, by step number, or nil.
+func (c ErrorPolicyChain) Validate() error {
+	var errs []error
+	var last *Step // the first step that accepts every failure
+	for i := range c.rules {
+		r := &c.rules[i]
+		for _, mistake := range r.mistakes {
+			errs = append(errs, fmt.Errorf("%v: %s", &r.step, mistake))
+		}
+		if last != nil {
+			errs = append(errs, fmt.Errorf("%v: unreachable, since %v accepts every failure", &r.step, last))
+		} else if r.acceptsAll() {
+			last = &r.step
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// String describes the chain in plain words, a line for each step.
+func (c ErrorPolicyChain) String() string {
+	var b strings.Builder
+	for i := range c.rules {
+		r := &c.rules[i]
+		fmt.Fprintf(&b, "%d. %v", r.step.Number, r)
+		if r.acceptsAll() && i == len(c.rules)-1 {
+			return b.String()
+		}
+		b.WriteByte('\n')
+	}
+	return b.String() + "otherwise stop"
+}

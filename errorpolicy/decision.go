@@ -1,0 +1,66 @@
+package errorpolicy
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Decision is a chain's answer to one failure.
+type Decision struct {
+	*Step
+
+	// Count is how often the step has now applied to the message, from 1.
+	Count int
+
+	// Wait is the time until a retry, or until a retry topic's copy is due.
+	Wait time.Duration
+
+	chain    []rule
+	declined [explained]refusal
+}
+
+// explained is how many steps a decision remembers its reasons for, so that
+// deciding allocates nothing.
+const explained = 32
+
+// Decide returns what to do about f. counts[i] is how often step i+1 has
+// applied to this message before; missing counts are zero. The chain must be
+// valid.
+func (c ErrorPolicyChain) Decide(f Failure, counts []int) Decision {
+	d := Decision{Step: &endOfChain, Count: 1, chain: c.rules}
+	for i := range c.rules {
+		r, count := &c.rules[i], 0
+		if i < len(counts) {
+			count = counts[i]
+		}
+		if why := r.declines(&f, count); why != accepted {
+			if i < explained {
+				d.declined[i] = why
+			}
+			continue
+		}
+		d.Step, d.Count = &r.step, count+1
+		if r.retries() {
+			d.Wait = max(0, r.backoff.Wait(d.Count))
+		}
+		break
+	}
+	return d
+}
+
+var endOfChain = Step{Action: ActionStop}
+
+// Explain says why each earlier step declined, and what was decided.
+func (d Decision) Explain() string {
+	var parts []string
+	for i := range min(len(d.chain), explained) {
+		if why := d.declined[i]; why != accepted {
+			parts = append(parts, fmt.Sprintf("%v declined: %s", &d.chain[i].step, refusalText[why]))
+		}
+	}
+	if d.Step == nil || d.Number == 0 {
+		return strings.Join(append(parts, "no policy accepts the failure"), "; ")
+	}
+	return strings.Join(append(parts, fmt.Sprintf("%v applies", d.Step)), "; ")
+}

@@ -1,0 +1,61 @@
+package errorpolicy
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// Failure is one failed attempt at a message.
+type Failure struct {
+	Message broker.Message
+	Err     error
+
+	// Attempts is the failures so far, with this one and those of earlier hops.
+	Attempts int
+}
+
+// Unrecoverable marks an error that trying again cannot cure. A failure that
+// wraps it passes over every Retry and every move with RetryAfter. Nil stays
+// nil.
+func Unrecoverable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &unrecoverableError{err}
+}
+
+// IsUnrecoverable reports whether err wraps or joins an [Unrecoverable] error.
+func IsUnrecoverable(err error) bool {
+	return wraps[*unrecoverableError](err)
+}
+
+type unrecoverableError struct{ error }
+
+func (e *unrecoverableError) Unwrap() error { return e.error }
+
+// PanicError is the failure of a function that panicked or called
+// runtime.Goexit.
+type PanicError struct {
+	Value any // what was passed to panic; nil after runtime.Goexit
+	Stack []byte
+}
+
+func (e *PanicError) Error() string {
+	if e.Value == nil {
+		return "runtime.Goexit was called"
+	}
+	return fmt.Sprintf("panic: %v", e.Value)
+}
+
+// Unwrap returns the panic's value if that is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+func wraps[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}

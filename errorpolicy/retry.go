@@ -1,0 +1,39 @@
+package errorpolicy
+
+// RetryPolicy is made by [Retry].
+type RetryPolicy struct{ rule }
+
+// Retry calls the handler again after a wait. The message keeps its place in
+// order, and holds nothing but its own lane while it waits. Without
+// MaxFailedAttempts it retries for ever; without Backoff it waits 100 ms,
+// doubling up to 30 s. It never applies to an [Unrecoverable] error.
+func Retry() RetryPolicy {
+	return RetryPolicy{rule{step: Step{Action: ActionRetry}, backoff: defaultBackoff}}
+}
+
+// MaxFailedAttempts lets the policy apply at most n times to one message: 2
+// retries are 3 calls of the handler.
+func (p RetryPolicy) MaxFailedAttempts(n int) RetryPolicy { return RetryPolicy{p.withLimit(n)} }
+
+// Backoff sets the wait before each retry.
+func (p RetryPolicy) Backoff(b Backoff) RetryPolicy { return RetryPolicy{p.withBackoff(b)} }
+
+// ApplyTo limits the policy to errors that one of the matchers selects. Calls
+// add up.
+func (p RetryPolicy) ApplyTo(ms ...Matcher) RetryPolicy { return RetryPolicy{p.withApplyTo(ms)} }
+
+// Exclude keeps the policy from errors that one of the matchers selects, even
+// if ApplyTo selects them. Calls add up.
+func (p RetryPolicy) Exclude(ms ...Matcher) RetryPolicy { return RetryPolicy{p.withExclude(ms)} }
+
+// ApplyWhen limits the policy to failures for which agree returns true. Of
+// several calls, all must agree.
+func (p RetryPolicy) ApplyWhen(agree func(Failure) bool) RetryPolicy {
+	return RetryPolicy{p.withWhen(agree)}
+}
+
+// Publish writes a notification to topic each time the policy applies. It is
+// confirmed before the wait begins.
+func (p RetryPolicy) Publish(topic string, build PublishFunc) RetryPolicy {
+	return RetryPolicy{p.withPublish(topic, build)}
+}

@@ -1,0 +1,151 @@
+package errorpolicy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// rule holds the logic of all four policies. Its methods return a changed copy
+// whose slices share no spare capacity with the original's.
+type rule struct {
+	step             Step
+	applyTo, exclude matchers
+	when             []func(Failure) bool
+	backoff          Backoff
+	mistakes         []string
+}
+
+func (r rule) asRule() rule { return r }
+
+func extend[S ~[]E, E any](s S, more ...E) S { return append(slices.Clip(s), more...) }
+
+func (r rule) mistakeIf(wrong bool, mistake string) rule {
+	if wrong {
+		r.mistakes = extend(r.mistakes, mistake)
+	}
+	return r
+}
+
+func (r rule) withApplyTo(ms matchers) rule {
+	r.applyTo = extend(r.applyTo, ms...)
+	r.mistakes = extend(r.mistakes, ms.mistakes("ApplyTo")...)
+	return r
+}
+
+func (r rule) withExclude(ms matchers) rule {
+	r.exclude = extend(r.exclude, ms...)
+	if len(ms) > 0 { // excluding nothing is harmless
+		r.mistakes = extend(r.mistakes, ms.mistakes("Exclude")...)
+	}
+	return r
+}
+
+func (r rule) withWhen(agree func(Failure) bool) rule {
+	r.when = extend(r.when, agree)
+	return r.mistakeIf(agree == nil, "ApplyWhen is given nil")
+}
+
+func (r rule) withPublish(topic string, build PublishFunc) rule {
+	r.step.Notifications = extend(r.step.Notifications, Notification{topic, build})
+	return r.mistakeIf(strings.TrimSpace(topic) == "", "Publish has an empty topic").
+		mistakeIf(build == nil, "Publish is given a nil hook")
+}
+
+func (r rule) withLimit(n int) rule {
+	r.step.Limit = n
+	return r.mistakeIf(n < 1, fmt.Sprintf("MaxFailedAttempts(%d) is under 1", n))
+}
+
+func (r rule) withBackoff(b Backoff) rule {
+	r.backoff = b
+	mistake := backoffMistake(b)
+	return r.mistakeIf(mistake != "", mistake)
+}
+
+func (r rule) withTransform(change TransformFunc) rule {
+	r.step.Transforms = extend(r.step.Transforms, change)
+	return r.mistakeIf(change == nil, "Transform is given nil")
+}
+
+func (r *rule) retries() bool { return r.step.Action == ActionRetry || r.step.RetryTopic }
+
+// acceptsAll reports whether no failure can get past r.
+func (r *rule) acceptsAll() bool {
+	return !r.retries() && r.step.Limit == 0 && len(r.applyTo)+len(r.exclude)+len(r.when) == 0 && len(r.mistakes) == 0
+}
+
+// refusal is why a policy did not accept a failure.
+type refusal uint8
+
+const (
+	accepted refusal = iota
+	spent
+	unrecoverable
+	excluded
+	unmatched
+	disagreed
+)
+
+var refusalText = [...]string{
+	spent:         "its attempts are spent",
+	unrecoverable: "the error is unrecoverable",
+	excluded:      "Exclude matches the error",
+	unmatched:     "ApplyTo does not match the error",
+	disagreed:     "ApplyWhen disagrees",
+}
+
+// declines judges a failure of a message to which r has applied count times.
+func (r *rule) declines(f *Failure, count int) refusal {
+	switch {
+	case r.step.Limit > 0 && count >= r.step.Limit:
+		return spent
+	case r.retries() && IsUnrecoverable(f.Err):
+		return unrecoverable
+	case r.exclude.match(f.Err):
+		return excluded
+	case len(r.applyTo) > 0 && !r.applyTo.match(f.Err):
+		return unmatched
+	}
+	for _, agree := range r.when {
+		if !agree(*f) {
+			return disagreed
+		}
+	}
+	return accepted
+}
+
+// String describes the policy in plain words.
+func (r rule) String() string {
+	var b strings.Builder
+	b.WriteString([...]string{"stop", "retry", fmt.Sprintf("move to %q", r.step.Topic), "skip"}[r.step.Action])
+	switch {
+	case r.step.Limit == 1:
+		b.WriteString(" once")
+	case r.step.Limit > 1:
+		fmt.Fprintf(&b, " up to %d times", r.step.Limit)
+	case r.retries():
+		b.WriteString(" without limit")
+	}
+	if len(r.applyTo) > 0 {
+		fmt.Fprintf(&b, " on %v", r.applyTo)
+	}
+	if len(r.exclude) > 0 {
+		fmt.Fprintf(&b, ", except on %v", r.exclude)
+	}
+	if len(r.when) > 0 {
+		b.WriteString(", if ApplyWhen agrees")
+	}
+	if len(r.step.Transforms) > 0 {
+		b.WriteString(", transformed")
+	}
+	if r.step.RetryTopic {
+		fmt.Fprintf(&b, ", to be handled after %s", describeBackoff(r.backoff))
+	} else if r.step.Action == ActionRetry {
+		fmt.Fprintf(&b, ", waiting %s", describeBackoff(r.backoff))
+	}
+	for _, n := range r.step.Notifications {
+		fmt.Fprintf(&b, ", and publish to %q", n.Topic)
+	}
+	return b.String()
+}

@@ -1,0 +1,27 @@
+package errorpolicy
+
+// SkipPolicy is made by [Skip].
+type SkipPolicy struct{ rule }
+
+// Skip settles the message unhandled. It is the only way to drop one.
+func Skip() SkipPolicy { return SkipPolicy{rule{step: Step{Action: ActionSkip}}} }
+
+// ApplyTo limits the policy to errors that one of the matchers selects. Calls
+// add up.
+func (p SkipPolicy) ApplyTo(ms ...Matcher) SkipPolicy { return SkipPolicy{p.withApplyTo(ms)} }
+
+// Exclude keeps the policy from errors that one of the matchers selects, even
+// if ApplyTo selects them. Calls add up.
+func (p SkipPolicy) Exclude(ms ...Matcher) SkipPolicy { return SkipPolicy{p.withExclude(ms)} }
+
+// ApplyWhen limits the policy to failures for which agree returns true. Of
+// several calls, all must agree.
+func (p SkipPolicy) ApplyWhen(agree func(Failure) bool) SkipPolicy {
+	return SkipPolicy{p.withWhen(agree)}
+}
+
+// Publish writes a notification to topic each time the policy applies. It is
+// confirmed before the message is settled.
+func (p SkipPolicy) Publish(topic string, build PublishFunc) SkipPolicy {
+	return SkipPolicy{p.withPublish(topic, build)}
+}

@@ -1,0 +1,64 @@
+package errorpolicy
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// Action is what a policy does. The zero value stops, which loses nothing.
+type Action int
+
+// The actions of the four policies.
+const (
+	ActionStop Action = iota
+	ActionRetry
+	ActionMove
+	ActionSkip
+)
+
+// String returns the name of the policy.
+func (a Action) String() string {
+	return [...]string{"Stop", "Retry", "MoveMessage", "Skip"}[a]
+}
+
+// PublishFunc builds a notification. A nil message publishes nothing, and its
+// Topic is ignored. An error is retried with backoff, unless it is
+// [Unrecoverable], which stops the consumer.
+type PublishFunc = func(context.Context, Failure) (*broker.Message, error)
+
+// TransformFunc changes the copy that a move writes. It gets a deep copy, and
+// the Topic that it returns is ignored. An error stops the consumer.
+type TransformFunc = func(Failure, broker.Message) (broker.Message, error)
+
+// Notification is one Publish of a policy.
+type Notification struct {
+	Topic string
+	Build PublishFunc
+}
+
+// Step is a policy in its chain, as those who carry it out need it. It is
+// read-only.
+type Step struct {
+	Number int // from 1; 0 is the Stop that follows every chain
+	Action Action
+	Limit  int // MaxFailedAttempts; 0 is no limit
+
+	Topic       string        // where a move writes
+	RetryTopic  bool          // the move has RetryAfter
+	LongestWait time.Duration // of RetryAfter, if it is one of this package's backoffs
+	OutOfOrder  bool
+	Transforms  []TransformFunc
+
+	Notifications []Notification
+}
+
+// String names the step, as in "step 2 (Retry)".
+func (s *Step) String() string {
+	if s.Number == 0 {
+		return "the end of the chain"
+	}
+	return fmt.Sprintf("step %d (%v)", s.Number, s.Action)
+}

@@ -1,0 +1,28 @@
+package errorpolicy
+
+// StopPolicy is made by [Stop].
+type StopPolicy struct{ rule }
+
+// Stop ends the consumer and leaves the message uncommitted, so that the next
+// owner of its partition meets it again.
+func Stop() StopPolicy { return StopPolicy{} }
+
+// ApplyTo limits the policy to errors that one of the matchers selects. Calls
+// add up.
+func (p StopPolicy) ApplyTo(ms ...Matcher) StopPolicy { return StopPolicy{p.withApplyTo(ms)} }
+
+// Exclude keeps the policy from errors that one of the matchers selects, even
+// if ApplyTo selects them. Calls add up.
+func (p StopPolicy) Exclude(ms ...Matcher) StopPolicy { return StopPolicy{p.withExclude(ms)} }
+
+// ApplyWhen limits the policy to failures for which agree returns true. Of
+// several calls, all must agree.
+func (p StopPolicy) ApplyWhen(agree func(Failure) bool) StopPolicy {
+	return StopPolicy{p.withWhen(agree)}
+}
+
+// Publish writes a notification to topic each time the policy applies. It is
+// confirmed before the consumer returns.
+func (p StopPolicy) Publish(topic string, build PublishFunc) StopPolicy {
+	return StopPolicy{p.withPublish(topic, build)}
+}

@@ -1,0 +1,64 @@
+// Package budget shares a consumer's memory among its partitions.
+//
+// Memory is in one of two states. Buffered bytes are fetched and not yet read,
+// and can be dropped and fetched again. Held bytes belong to messages that are
+// read and unsettled, and cannot.
+package budget
+
+import "sync/atomic"
+
+const (
+	minFetch = 16 << 10
+	maxFetch = 1 << 20
+
+	// greed is how many times the unclaimed room one partition may hold. A lone
+	// one gets four fifths of it, and there is always some left for the next.
+	greed = 4
+)
+
+// Budget is safe for concurrent use. Its answers are advice: two callers that
+// ask at once may overshoot by a batch each.
+type Budget struct {
+	limit          int64
+	buffered, held atomic.Int64
+}
+
+// New returns a budget of limit bytes.
+func New(limit int) *Budget { return &Budget{limit: int64(limit)} }
+
+// FetchSize is how much each of n partitions asks for at a time. With one such
+// batch being read and one waiting, they fill half the budget.
+func (b *Budget) FetchSize(n int) int {
+	return int(min(max(b.limit/4/int64(max(n, 1)), min(minFetch, b.limit/4)), maxFetch))
+}
+
+// Buffer counts n more bytes as buffered, or fewer if n is negative.
+func (b *Budget) Buffer(n int) { b.buffered.Add(int64(n)) }
+
+// Hold counts n more bytes as held, or fewer if n is negative.
+func (b *Budget) Hold(n int) { b.held.Add(int64(n)) }
+
+// CanAsk reports whether there is room to set aside for a fetch. It leaves a
+// margin for batches that come larger than asked.
+func (b *Budget) CanAsk() bool { return b.below(b.limit / 4 * 3) }
+
+// CanAdmit reports whether a batch that has come may be kept.
+func (b *Budget) CanAdmit() bool { return b.below(b.limit) }
+
+// below holds with nothing buffered, so that one batch is always admitted.
+func (b *Budget) below(limit int64) bool {
+	buffered := b.buffered.Load()
+	return buffered == 0 || buffered+b.held.Load() < limit
+}
+
+// Outgrown reports whether a partition that holds n bytes must stop reading.
+// Together, partitions stop before they hold half the budget.
+func (b *Budget) Outgrown(n int) bool {
+	return n > 0 && int64(n) >= greed*(b.limit/2-b.held.Load())
+}
+
+// Excess returns how much of what blocked partitions have buffered is beyond
+// their half of the budget.
+func (b *Budget) Excess(blockedBuffered int) int {
+	return blockedBuffered + int(b.held.Load()-b.limit/2)
+}

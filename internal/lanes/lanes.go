@@ -1,0 +1,165 @@
+// Package lanes keeps a partition's unsettled messages: all of them in the
+// order they came, and those that must not overtake each other in lanes.
+//
+// It holds nothing for a settled message, and in a steady state it allocates
+// nothing. It is not safe for concurrent use.
+package lanes
+
+import "iter"
+
+// Kind says with which others a message is ordered.
+type Kind uint8
+
+// The kinds of lane.
+const (
+	Alone Kind = iota // with none
+	Whole             // with every other message of this kind
+	Keyed             // with those of the same Key
+)
+
+// Lane names a lane.
+type Lane struct {
+	Kind Kind
+	Key  uint64
+}
+
+// Entry is an unsettled message.
+type Entry[T any] struct {
+	Value T
+	Lane  Lane
+
+	prev, next *Entry[T] // in the set
+	behind     *Entry[T] // in the lane
+	queued     *Entry[T] // in a Queue
+}
+
+// Behind returns the next entry in e's lane, or nil.
+func (e *Entry[T]) Behind() *Entry[T] { return e.behind }
+
+// spare is how many settled entries a set keeps for reuse.
+const spare = 1024
+
+// Set is the entries of one partition. The zero value is empty.
+type Set[T any] struct {
+	first, last *Entry[T]
+	whole       *Entry[T] // the last entry of each lane
+	keyed       map[uint64]*Entry[T]
+	free        *Entry[T]
+	freeCount   int
+}
+
+// New returns a zero entry, for Add or Discard.
+func (s *Set[T]) New() *Entry[T] {
+	e := s.free
+	if e == nil {
+		return new(Entry[T])
+	}
+	s.free, e.next = e.next, nil
+	s.freeCount--
+	return e
+}
+
+// Discard takes back an entry that is not in the set.
+func (s *Set[T]) Discard(e *Entry[T]) {
+	*e = Entry[T]{}
+	if s.freeCount < spare {
+		s.free, e.next = e, s.free
+		s.freeCount++
+	}
+}
+
+// Add puts e last in the set and in e.Lane. It returns the entry ahead of e in
+// the lane, or nil if e heads it.
+func (s *Set[T]) Add(e *Entry[T]) (ahead *Entry[T]) {
+	if e.prev = s.last; e.prev == nil {
+		s.first = e
+	} else {
+		e.prev.next = e
+	}
+	s.last = e
+
+	switch e.Lane.Kind {
+	case Alone:
+	case Whole:
+		ahead, s.whole = s.whole, e
+	case Keyed:
+		if s.keyed == nil {
+			s.keyed = make(map[uint64]*Entry[T])
+		}
+		ahead, s.keyed[e.Lane.Key] = s.keyed[e.Lane.Key], e
+	}
+	if ahead != nil {
+		ahead.behind = e
+	}
+	return ahead
+}
+
+// Leave takes e, which heads its lane, out of it, and returns the new head or
+// nil. e stays in the set, alone.
+func (s *Set[T]) Leave(e *Entry[T]) (head *Entry[T]) {
+	if head = e.behind; head == nil {
+		switch e.Lane.Kind {
+		case Alone:
+		case Whole:
+			s.whole = nil
+		case Keyed:
+			delete(s.keyed, e.Lane.Key)
+		}
+	}
+	e.behind, e.Lane = nil, Lane{}
+	return head
+}
+
+// Remove takes e, which is alone, out of the set for good.
+func (s *Set[T]) Remove(e *Entry[T]) {
+	if e.prev == nil {
+		s.first = e.next
+	} else {
+		e.prev.next = e.next
+	}
+	if e.next == nil {
+		s.last = e.prev
+	} else {
+		e.next.prev = e.prev
+	}
+	s.Discard(e)
+}
+
+// First returns the oldest entry, or nil.
+func (s *Set[T]) First() *Entry[T] { return s.first }
+
+// LastOfWhole returns the last entry in the Whole lane, or nil.
+func (s *Set[T]) LastOfWhole() *Entry[T] { return s.whole }
+
+// All yields the entries, oldest first.
+func (s *Set[T]) All() iter.Seq[*Entry[T]] {
+	return func(yield func(*Entry[T]) bool) {
+		for e := s.first; e != nil && yield(e); e = e.next { //nolint:revive // the loop's header does the work
+		}
+	}
+}
+
+// Queue is a first-in, first-out list. An entry is in one at most.
+type Queue[T any] struct{ head, tail *Entry[T] }
+
+// Peek returns the entry that Pop would.
+func (q *Queue[T]) Peek() *Entry[T] { return q.head }
+
+// Push adds e at the back.
+func (q *Queue[T]) Push(e *Entry[T]) {
+	if q.head == nil {
+		q.head = e
+	} else {
+		q.tail.queued = e
+	}
+	q.tail = e
+}
+
+// Pop takes the front entry, or returns nil.
+func (q *Queue[T]) Pop() *Entry[T] {
+	e := q.head
+	if e != nil {
+		q.head, e.queued = e.queued, nil
+	}
+	return e
+}

@@ -1,0 +1,96 @@
+package moveheader
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+const (
+	maxReason = 2 << 10
+	maxStack  = 8 << 10
+)
+
+// Cause is a failure as text: valid UTF-8, and of bounded size.
+type Cause struct{ Reason, Type, Stack string }
+
+// CauseOf describes err, with the text that redact gives if that is not nil.
+func CauseOf(err error, redact func(error) string) Cause {
+	c := Cause{Reason: Reason(err, redact), Type: tellingType(err).String()}
+	if p, ok := errors.AsType[*errorpolicy.PanicError](err); ok {
+		c.Stack = clip(string(p.Stack), maxStack)
+	}
+	return c
+}
+
+// Reason returns the Reason of [CauseOf].
+func Reason(err error, redact func(error) string) string {
+	if redact != nil {
+		return clip(redact(err), maxReason)
+	}
+	return clip(text(err), maxReason)
+}
+
+// text survives a nil pointer returned as an error, a common slip that should
+// cost its message and not the consumer.
+func text(err error) (s string) {
+	defer func() {
+		if recover() != nil {
+			s = "the Error method of " + reflect.TypeOf(err).String() + " panicked"
+		}
+	}()
+	return err.Error()
+}
+
+func clip(s string, limit int) string {
+	// Cut first, so that a huge text costs no more than a short one.
+	s = strings.ToValidUTF8(s[:min(len(s), limit+utf8.UTFMax)], "\uFFFD")
+	if len(s) <= limit {
+		return s
+	}
+	for !utf8.RuneStart(s[limit]) {
+		limit--
+	}
+	return s[:limit]
+}
+
+// tellingType returns the outermost type in err that is more than a wrapper,
+// else the type of its first cause.
+func tellingType(err error) reflect.Type {
+	t := reflect.TypeOf(err)
+	if !plain(t) {
+		return t
+	}
+	var causes []error
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		causes = joined.Unwrap()
+	} else if cause := errors.Unwrap(err); cause != nil {
+		return tellingType(cause)
+	}
+	for i, cause := range causes {
+		if inner := tellingType(cause); !plain(inner) {
+			return inner
+		} else if i == 0 {
+			t = inner
+		}
+	}
+	return t
+}
+
+// plain reports whether t is an unexported error type of errors, fmt or this
+// module, none of which says anything about a failure.
+func plain(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch strings.TrimPrefix(t.PkgPath(), module) {
+	case "errors", "fmt", "/errorpolicy", "/consumer":
+		return t.Name()[0] >= 'a'
+	}
+	return false
+}
+
+var module = strings.TrimSuffix(reflect.TypeFor[Cause]().PkgPath(), "/internal/moveheader")

@@ -1,0 +1,68 @@
+// Package moveheader writes and reads the headers of a moved copy, format 1.
+// docs/headers.md describes them.
+package moveheader
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/identity"
+)
+
+// Address says whom a copy is for, and when.
+type Address struct {
+	Group string
+	Route string    // a source topic of the route that moved it
+	Due   time.Time // zero unless the move had RetryAfter
+}
+
+// AddressOf returns the address of m, if it is a copy that has one.
+func AddressOf(m *broker.Message) (Address, bool) {
+	group, _ := m.Headers.Lookup(broker.HeaderRetryGroup)
+	if len(group) == 0 || !m.Moved() {
+		return Address{}, false
+	}
+	a := Address{Group: string(group), Route: m.Headers.Get(broker.HeaderRetryRoute), Due: timeOf(m, broker.HeaderRetryAt)}
+	if a.Route == "" {
+		a.Route = m.Headers.Get(broker.HeaderSourceTopic)
+	}
+	return a, true
+}
+
+// Attempts returns what earlier hops counted for m. counts must be zero, with
+// one element for each step, and becomes Steps. It stays zero unless the chain
+// with this fingerprint did the counting and every count parses.
+func Attempts(m *broker.Message, fingerprint string, counts []int) identity.Attempts {
+	a := identity.Attempts{Steps: counts}
+	if !m.Moved() {
+		return a
+	}
+	a.Failures = m.Attempt() - 1
+	a.First = timeOf(m, broker.HeaderFirstFailureTime)
+
+	list, ours := strings.CutPrefix(m.Headers.Get(broker.HeaderPolicyAttempts), fingerprint+":")
+	if !ours || strings.Count(list, ",") != len(counts)-1 {
+		return a
+	}
+	for i, text := range strings.Split(list, ",") {
+		n, err := strconv.ParseUint(text, 10, 30)
+		if err != nil {
+			clear(counts)
+			break
+		}
+		counts[i] = int(n)
+	}
+	return a
+}
+
+// timeOf returns the zero time for a header that is missing or damaged.
+func timeOf(m *broker.Message, key string) time.Time {
+	value, ok := m.Headers.Lookup(key)
+	if !ok {
+		return time.Time{}
+	}
+	t, _ := time.Parse(time.RFC3339Nano, string(value))
+	return t
+}

@@ -89,7 +89,7 @@ func (t *trouble) wake() {
 	p := t.p
 	p.mu.Lock()
 	defer p.unlock()
-	if d := &t.e.Value; !p.closed && d.trouble == t && d.state == waiting {
+	if d := &t.e.Value; !p.closed && d.state == waiting && d.trouble == t {
 		p.makeReady(t.e)
 		p.refill()
 		p.schedule()

@@ -1,0 +1,162 @@
+// Package brokertest checks that a broker keeps the promises that package
+// consumer relies on. Every broker passes all of it; there are no opt-outs.
+package brokertest
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// Fixture is a broker under test.
+type Fixture struct {
+	Broker broker.Broker
+
+	// CreateTopic makes a topic that refuses any batch over maxBytes. The names
+	// are unique, so fixtures may share a cluster.
+	CreateTopic func(name string, partitions, maxBytes int)
+}
+
+// patience is how long anything that must happen may take.
+const patience = 30 * time.Second
+
+// Run checks each rule in a subtest, on a fixture of its own.
+func Run(t *testing.T, newFixture func(t *testing.T) Fixture) {
+	t.Helper()
+	for _, rule := range rules {
+		t.Run(rule.name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			rule.check(&trial{T: t, Fixture: newFixture(t), ctx: ctx, group: unique()})
+		})
+	}
+}
+
+type trial struct {
+	*testing.T
+	Fixture
+	ctx   context.Context
+	group string
+}
+
+func unique() string { return "brokertest-" + strings.ToLower(rand.Text()[:10]) }
+
+func (t *trial) topic(partitions int) string { return t.limitedTopic(partitions, 1<<20) }
+
+func (t *trial) limitedTopic(partitions, maxBytes int) string {
+	name := unique()
+	t.CreateTopic(name, partitions, maxBytes)
+	return name
+}
+
+func (t *trial) send(topic string, messages ...broker.Message) {
+	for i := range messages {
+		messages[i].Topic = topic
+	}
+	require.NoError(t, broker.Send(t.ctx, t.Broker, messages...))
+}
+
+func (t *trial) subscribe(req broker.Request) broker.Subscription {
+	if req.Group == "" {
+		req.Group = t.group
+	}
+	sub, err := t.Broker.Subscribe(t.ctx, req)
+	require.NoError(t, err)
+	t.Cleanup(func() { t.leave(sub) })
+	return sub
+}
+
+func (t *trial) leave(sub broker.Subscription) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	require.NoError(t, sub.Close(ctx))
+}
+
+func (t *trial) join(topic string) (broker.Subscription, broker.Session) {
+	sub := t.subscribe(broker.Request{Topics: []string{topic}})
+	return sub, t.rejoin(sub)
+}
+
+func (t *trial) rejoin(sub broker.Subscription) broker.Session {
+	s, err := sub.Join(t.ctx)
+	require.NoError(t, err)
+	return s
+}
+
+func receive[T any](t *trial, c <-chan T) T {
+	select {
+	case v := <-c:
+		return v
+	case <-t.ctx.Done():
+		require.FailNow(t, "nothing came in time")
+		panic("unreachable")
+	}
+}
+
+func open(s broker.Session, claim int, offset int64, maxBytes int) <-chan broker.Batch {
+	batches := make(chan broker.Batch, 1)
+	s.Fetch(claim, offset, maxBytes, func(b broker.Batch) { batches <- b })
+	return batches
+}
+
+func (t *trial) messagesOf(b broker.Batch) []broker.Message {
+	var all []broker.Message
+	for b.Messages != nil {
+		var m broker.Message
+		ok, err := b.Messages.Next(&m)
+		require.NoError(t, err)
+		if !ok {
+			break
+		}
+		require.True(t, b.From <= m.Offset && m.Offset < b.Next, "offset %d is outside [%d, %d)", m.Offset, b.From, b.Next)
+		all = append(all, m)
+	}
+	return all
+}
+
+// read returns a claim's messages from offset to the end. The claim must not
+// have been read to its end before, unless there is more now.
+func (t *trial) read(s broker.Session, claim int, offset int64, maxBytes int) []broker.Message {
+	var all []broker.Message
+	for {
+		b := receive(t, open(s, claim, offset, maxBytes))
+		all, offset = append(all, t.messagesOf(b)...), b.Next
+		if b.Next >= b.End {
+			return all
+		}
+	}
+}
+
+// contents reads a whole topic in a group of its own.
+func (t *trial) contents(topic string) []broker.Message {
+	s := t.rejoin(t.subscribe(broker.Request{Group: unique(), Topics: []string{topic}}))
+	var all []broker.Message
+	for i, c := range s.Claims() {
+		all = append(all, t.read(s, i, c.Offset, 1<<20)...)
+	}
+	return all
+}
+
+// receipt offers each of smaller in turn.
+type receipt struct {
+	smaller []broker.Message
+	done    chan error
+}
+
+func newReceipt(smaller ...broker.Message) *receipt { return &receipt{smaller, make(chan error, 2)} }
+
+func (r *receipt) Done(err error) { r.done <- err }
+
+func (r *receipt) Shrink() (m broker.Message, ok bool) {
+	if len(r.smaller) == 0 {
+		return m, false
+	}
+	m, r.smaller = r.smaller[0], r.smaller[1:]
+	return m, true
+}

@@ -1,0 +1,250 @@
+package brokertest
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+var rules = []struct {
+	name  string
+	check func(*trial)
+}{
+	{"bytes, header order, nil and empty survive", bytesSurvive},
+	{"a write is stamped now and keeps none of the caller's memory", writeCopies},
+	{"a key keeps its partition and its order", keyKeepsOrder},
+	{"an oversized message fails alone", oversizedFailsAlone},
+	{"an oversized message is shrunk in its place", oversizedIsShrunk},
+	{"closing a writer finishes every receipt once", closeFinishesReceipts},
+	{"a fetch starts at its offset and yields a message larger than it asked for", fetchFromOffset},
+	{"an open fetch is answered when a message comes", fetchWaits},
+	{"a commit and its metadata reach the next owner, and no other group", commitReachesNextOwner},
+	{"a member that must stop can still commit, and cannot once it has rejoined", rebalance},
+	{"a retry topic is read from its start", retryTopicIsRead},
+	{"a session ends with the context of its join", sessionEndsWithContext},
+}
+
+func numbered(n int) []broker.Message {
+	messages := make([]broker.Message, n)
+	for i := range messages {
+		messages[i] = broker.Message{Key: []byte(strconv.Itoa(i % 7)), Value: []byte(strconv.Itoa(i))}
+	}
+	return messages
+}
+
+func values(messages []broker.Message) []string {
+	all := make([]string, len(messages))
+	for i, m := range messages {
+		all[i] = string(m.Value)
+	}
+	return all
+}
+
+// noise is bytes that no codec can shrink.
+func noise(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // it never fails
+	return b
+}
+
+func bytesSurvive(t *trial) {
+	sent := []broker.Message{
+		{},
+		{Key: []byte{}, Value: []byte{}},
+		{Key: []byte{0xff, 0}, Value: noise(70_000), Headers: broker.Headers{
+			{Key: "b", Value: []byte("1")}, {Key: "a"}, {Key: "b", Value: []byte{}}, {Key: "ü", Value: []byte{0xfe}},
+		}},
+	}
+	topic := t.topic(1)
+	t.send(topic, sent...)
+	got := t.contents(topic)
+	require.Len(t, got, len(sent))
+	for i, m := range got {
+		assert.Equal(t, broker.Position{Topic: topic, Offset: int64(i)}, m.Position())
+		assert.Equal(t, sent[i].Key, m.Key)
+		assert.Equal(t, sent[i].Value, m.Value)
+		assert.Equal(t, sent[i].Headers, m.Headers)
+	}
+}
+
+func writeCopies(t *trial) {
+	topic, r := t.topic(1), newReceipt()
+	w := t.Broker.NewWriter(nil)
+	defer w.Close()
+	m := broker.Message{Topic: topic, Value: []byte("kept"), Headers: broker.Headers{{Key: "h", Value: []byte("kept")}}, Time: time.Unix(1e9, 0)}
+	w.Write(m, r)
+	copy(m.Value, "lost")
+	m.Headers[0] = broker.Header{}
+	require.NoError(t, receive(t, r.done))
+
+	got := t.contents(topic)
+	require.Equal(t, []string{"kept"}, values(got))
+	assert.Equal(t, "kept", got[0].Headers.Get("h"))
+	assert.WithinDuration(t, time.Now(), got[0].Time, time.Minute)
+}
+
+func keyKeepsOrder(t *trial) {
+	topic := t.topic(3)
+	t.send(topic, numbered(5000)...)
+	got := t.contents(topic)
+	require.Len(t, got, 5000)
+	next, home := make(map[string]int), make(map[string]int)
+	for _, m := range got {
+		key := string(m.Key)
+		if _, seen := home[key]; !seen {
+			home[key] = m.Partition
+			next[key], _ = strconv.Atoi(key)
+		}
+		require.Equal(t, home[key], m.Partition)
+		require.Equal(t, strconv.Itoa(next[key]), string(m.Value))
+		next[key] += 7
+	}
+}
+
+func oversizedFailsAlone(t *trial) {
+	topic := t.limitedTopic(1, 10_000)
+	w := t.Broker.NewWriter(nil)
+	defer w.Close()
+	messages, receipts := numbered(9), make([]*receipt, 9)
+	messages[4].Value = noise(20_000)
+	for i, m := range messages {
+		m.Topic, receipts[i] = topic, newReceipt()
+		w.Write(m, receipts[i])
+	}
+	for i, r := range receipts {
+		if err := receive(t, r.done); i == 4 {
+			require.ErrorIs(t, err, broker.ErrTooLarge)
+		} else {
+			require.NoError(t, err)
+		}
+	}
+	assert.Equal(t, []string{"0", "1", "2", "3", "5", "6", "7", "8"}, values(t.contents(topic)))
+}
+
+func oversizedIsShrunk(t *trial) {
+	topic := t.limitedTopic(1, 10_000)
+	w := t.Broker.NewWriter(nil)
+	defer w.Close()
+	big := newReceipt(broker.Message{Topic: topic, Value: noise(15_000)}, broker.Message{Topic: topic, Value: []byte("small")})
+	after := newReceipt()
+	w.Write(broker.Message{Topic: topic, Value: noise(20_000)}, big)
+	w.Write(broker.Message{Topic: topic, Value: []byte("after")}, after)
+	require.NoError(t, receive(t, big.done))
+	require.NoError(t, receive(t, after.done))
+	assert.Equal(t, []string{"small", "after"}, values(t.contents(topic)))
+}
+
+func closeFinishesReceipts(t *trial) {
+	topic := t.topic(1)
+	w := t.Broker.NewWriter(nil)
+	messages, receipts := numbered(100), make([]*receipt, 100)
+	for i, m := range messages {
+		m.Topic, receipts[i] = topic, newReceipt()
+		w.Write(m, receipts[i])
+	}
+	w.Close()
+	stored := values(t.contents(topic))
+	for i, r := range receipts {
+		require.Len(t, r.done, 1)
+		if err := <-r.done; err == nil {
+			assert.Contains(t, stored, string(messages[i].Value))
+		} else {
+			assert.ErrorIs(t, err, broker.ErrClosed)
+		}
+	}
+}
+
+func fetchFromOffset(t *trial) {
+	topic := t.topic(1)
+	t.send(topic, numbered(5)...)
+	t.send(topic, numbered(2)...)
+	_, s := t.join(topic)
+	assert.Equal(t, []string{"3", "4", "0", "1"}, values(t.read(s, 0, 3, 1)))
+	assert.Equal(t, []string{"1", "2", "3", "4", "0", "1"}, values(t.read(s, 0, 1, 1<<20)), "going back")
+}
+
+func fetchWaits(t *trial) {
+	topic := t.topic(1)
+	_, s := t.join(topic)
+	require.EqualValues(t, broker.NoOffset, s.Claims()[0].Offset)
+	require.Equal(t, broker.Batch{}, receive(t, open(s, 0, broker.NoOffset, 1<<20)))
+
+	next := open(s, 0, 0, 1<<20)
+	t.send(topic, numbered(1)...)
+	b := receive(t, next)
+	assert.Equal(t, []string{"0"}, values(t.messagesOf(b)))
+	assert.Equal(t, []int64{0, 1, 1}, []int64{b.From, b.Next, b.End})
+	assert.Positive(t, b.Bytes)
+}
+
+func commitReachesNextOwner(t *trial) {
+	topic := t.topic(1)
+	t.send(topic, numbered(5)...)
+	first, s := t.join(topic)
+	require.NoError(t, s.Commit(t.ctx, []broker.Commit{{Offset: 3, Metadata: "note"}}))
+	t.leave(first)
+
+	_, s = t.join(topic)
+	assert.EqualValues(t, 3, s.Claims()[0].Offset)
+	assert.Equal(t, "note", s.Claims()[0].Metadata)
+	assert.Len(t, t.contents(topic), 5)
+}
+
+func rebalance(t *trial) {
+	topic := t.topic(2)
+	t.send(topic, numbered(50)...)
+	first, old := t.join(topic)
+	require.Len(t, old.Claims(), 2)
+
+	second := t.subscribe(broker.Request{Topics: []string{topic}})
+	joined := make(chan broker.Session, 1)
+	go func() {
+		s, _ := second.Join(t.ctx)
+		joined <- s
+	}()
+	receive(t, old.Context().Done())
+	require.ErrorIs(t, context.Cause(old.Context()), broker.ErrRevoked)
+	require.NoError(t, old.Commit(t.ctx, []broker.Commit{{Claim: 0, Offset: 2}, {Claim: 1, Offset: 2}}))
+	require.Empty(t, joined, "the partitions were given away before their owner let go")
+
+	mine, theirs := t.rejoin(first), receive(t, joined)
+	require.NotNil(t, theirs)
+	require.Len(t, mine.Claims(), 1)
+	require.Len(t, theirs.Claims(), 1)
+	assert.NotEqual(t, mine.Claims()[0].Partition, theirs.Claims()[0].Partition)
+	assert.EqualValues(t, 2, theirs.Claims()[0].Offset)
+	assert.ErrorIs(t, old.Commit(t.ctx, []broker.Commit{{Offset: 1}}), broker.ErrRevoked)
+}
+
+func retryTopicIsRead(t *trial) {
+	source, retry, dead := t.topic(1), t.topic(1), t.topic(1)
+	t.send(retry, numbered(2)...)
+	s := t.rejoin(t.subscribe(broker.Request{Topics: []string{source}, Destinations: []broker.Destination{
+		{Topic: retry, Sources: []string{source}, Moves: true, Retry: true, Wait: time.Second},
+		{Topic: dead, Sources: []string{source}, Moves: true},
+	}}))
+	got := make(map[string][]string)
+	for i, c := range s.Claims() {
+		got[c.Topic] = values(t.read(s, i, c.Offset, 1<<20))
+	}
+	assert.Equal(t, map[string][]string{source: {}, retry: {"0", "1"}}, got)
+}
+
+func sessionEndsWithContext(t *trial) {
+	topic := t.topic(1)
+	sub := t.subscribe(broker.Request{Topics: []string{topic}})
+	ctx, cancel := context.WithCancel(t.ctx)
+	defer cancel()
+	s, err := sub.Join(ctx)
+	require.NoError(t, err)
+	require.NoError(t, s.Context().Err())
+	cancel()
+	require.Error(t, s.Context().Err())
+	assert.NoError(t, s.Commit(t.ctx, []broker.Commit{{Offset: 0}}), "a shutdown commits last")
+}

@@ -1,0 +1,167 @@
+package memory
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+type partitionID struct {
+	topic     string
+	partition int
+}
+
+// group rebalances eagerly: partitions are assigned once every member has given
+// up all of its own. It is guarded by the broker's mutex.
+type group struct {
+	b       *Broker
+	members []*member
+	commits map[partitionID]broker.Commit
+}
+
+type member struct {
+	*group
+	topics  []string
+	joining context.Context // set while it waits for an assignment
+	session *session
+}
+
+func (b *Broker) group(name string) *group {
+	if b.groups[name] == nil {
+		b.groups[name] = &group{b: b, commits: make(map[partitionID]broker.Commit)}
+	}
+	return b.groups[name]
+}
+
+// Subscribe implements [broker.Broker].
+func (b *Broker) Subscribe(_ context.Context, req broker.Request) (broker.Subscription, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	m := &member{group: b.group(req.Group), topics: slices.Clone(req.Topics)}
+	for _, d := range req.Destinations {
+		if d.Retry {
+			m.topics = append(m.topics, d.Topic)
+		}
+	}
+	return m, nil
+}
+
+// Committed returns a group's committed offset in a partition, or
+// [broker.NoOffset].
+func (b *Broker) Committed(group, topic string, partition int) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.group(group).claim(partitionID{topic, partition}).Offset
+}
+
+// Lag returns how many messages of a topic are at or past the group's commits.
+func (b *Broker) Lag(group, topic string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	lag := 0
+	for partition, log := range b.topic(topic).logs {
+		lag += len(log) - int(b.group(group).commits[partitionID{topic, partition}].Offset)
+	}
+	return lag
+}
+
+// Rebalance has every member of a group drain, commit and join again.
+func (b *Broker) Rebalance(group string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.group(group).rebalance()
+}
+
+// Evict takes a group's partitions from its members at once, as if they had
+// crashed: they can commit nothing more until they have joined again.
+func (b *Broker) Evict(group string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	g := b.group(group)
+	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
+		if m.session != nil {
+			m.session.end()
+		}
+		return m.joining == nil
+	})
+	g.rebalance()
+}
+
+func (g *group) claim(id partitionID) broker.Claim {
+	c := broker.Claim{Topic: id.topic, Partition: id.partition, Offset: broker.NoOffset, Retention: g.b.topic(id.topic).retention}
+	if commit, ok := g.commits[id]; ok {
+		c.Offset, c.Metadata = commit.Offset, commit.Metadata
+	}
+	return c
+}
+
+// rebalance asks the members to join, and assigns once all have.
+func (g *group) rebalance() {
+	readers := make(map[string][]*member)
+	ready := true
+	for _, m := range g.members {
+		if m.joining == nil {
+			ready = false
+			m.session.cancel(broker.ErrRevoked)
+		}
+		for _, topic := range slices.Compact(slices.Sorted(slices.Values(m.topics))) {
+			readers[topic] = append(readers[topic], m)
+		}
+	}
+	if !ready {
+		return
+	}
+	claims := make(map[*member][]broker.Claim)
+	for _, topic := range slices.Sorted(maps.Keys(readers)) {
+		for partition := range g.b.topic(topic).logs {
+			// The newest member comes first, so that a join moves partitions.
+			ms := readers[topic]
+			m := ms[len(ms)-1-partition%len(ms)]
+			claims[m] = append(claims[m], g.claim(partitionID{topic, partition}))
+		}
+	}
+	for _, m := range g.members {
+		m.session, m.joining = newSession(m.joining, g, claims[m]), nil
+	}
+	g.b.changed.Broadcast()
+}
+
+func (m *member) Join(ctx context.Context) (broker.Session, error) {
+	m.endSession()
+	m.b.mu.Lock()
+	defer m.b.mu.Unlock()
+	m.joining = ctx
+	if !slices.Contains(m.members, m) {
+		m.members = append(m.members, m)
+	}
+	m.rebalance()
+	if !m.b.await(ctx, func() bool { return m.joining == nil }) {
+		return nil, context.Cause(ctx)
+	}
+	return m.session, nil
+}
+
+func (m *member) Close(context.Context) error {
+	m.b.mu.Lock()
+	if i := slices.Index(m.members, m); i >= 0 {
+		m.members = slices.Delete(m.members, i, i+1)
+		m.rebalance()
+	}
+	m.b.mu.Unlock()
+	m.endSession()
+	return nil
+}
+
+func (m *member) endSession() {
+	m.b.mu.Lock()
+	s := m.session
+	if s != nil {
+		s.end()
+	}
+	m.b.mu.Unlock()
+	if s != nil {
+		s.serving.Wait()
+	}
+}

@@ -1,0 +1,131 @@
+// Package memory is a broker that lives in the process, for tests.
+//
+// It has Kafka's shape: topics with partitions, and groups that rebalance. It
+// waits only on channels, timers and sync.Cond, so it runs in virtual time
+// inside a testing/synctest bubble. It keeps every message for ever.
+package memory
+
+import (
+	"context"
+	"hash/crc32"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// Broker is safe for concurrent use. A topic comes into being, with one
+// partition, when it is first used.
+type Broker struct {
+	mu      sync.Mutex
+	changed sync.Cond // anything has
+	topics  map[string]*topic
+	groups  map[string]*group
+	fault   func(broker.Message) error
+}
+
+var _ broker.Broker = (*Broker)(nil)
+
+type topic struct {
+	logs      [][]broker.Message
+	keyless   int
+	retention time.Duration
+}
+
+// New returns an empty broker.
+func New() *Broker {
+	b := &Broker{topics: make(map[string]*topic), groups: make(map[string]*group)}
+	b.changed.L = &b.mu
+	return b
+}
+
+func (b *Broker) topic(name string) *topic {
+	if b.topics[name] == nil {
+		b.topics[name] = &topic{logs: make([][]broker.Message, 1)}
+	}
+	return b.topics[name]
+}
+
+// CreateTopic gives a topic at least this many partitions. Groups that read it
+// rebalance.
+func (b *Broker) CreateTopic(name string, partitions int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for t := b.topic(name); len(t.logs) < partitions; {
+		t.logs = append(t.logs, nil)
+	}
+	for _, g := range b.groups {
+		if slices.ContainsFunc(g.members, func(m *member) bool { return slices.Contains(m.topics, name) }) {
+			g.rebalance()
+		}
+	}
+}
+
+// SetRetention sets the retention that consumers are told of when they next
+// join. Nothing is deleted.
+func (b *Broker) SetRetention(topic string, retention time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.topic(topic).retention = retention
+}
+
+// Append stores copies of messages in a topic at once. Each goes to the
+// partition of its key; those with no key go round the partitions in turn. One
+// with no Time is stamped now.
+func (b *Broker) Append(topic string, messages ...broker.Message) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t := b.topic(topic)
+	for _, m := range messages {
+		partition := int(crc32.ChecksumIEEE(m.Key) % uint32(len(t.logs)))
+		if m.Key == nil {
+			partition = t.keyless % len(t.logs)
+			t.keyless++
+		}
+		m = m.Clone().WithAttempt(0)
+		m.Topic, m.Partition, m.Offset = topic, partition, int64(len(t.logs[partition]))
+		if m.Time.IsZero() {
+			m.Time = time.Now()
+		}
+		t.logs[partition] = append(t.logs[partition], m)
+	}
+	b.changed.Broadcast()
+}
+
+// Messages returns all that a topic holds, partition by partition. Their bytes
+// are read-only.
+func (b *Broker) Messages(topic string) []broker.Message {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Concat(b.topic(topic).logs...)
+}
+
+// FailWrites has fault judge each try at a write; nil lets all through again. An
+// error is a passing failure, unless it is errorpolicy.Unrecoverable or matches
+// [broker.ErrTooLarge].
+func (b *Broker) FailWrites(fault func(broker.Message) error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.fault = fault
+}
+
+// DrainLimit implements [broker.Broker]. A group waits for its members without
+// limit.
+func (b *Broker) DrainLimit() time.Duration { return 0 }
+
+// await waits, with mu held, until done or ctx says so, and returns done().
+func (b *Broker) await(ctx context.Context, done func() bool) bool {
+	defer context.AfterFunc(ctx, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.changed.Broadcast()
+	})()
+	for ctx.Err() == nil {
+		if done() {
+			return true
+		}
+		b.changed.Wait()
+	}
+	return false
+}

@@ -1,0 +1,119 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+const (
+	// maxMetadata is Kafka's default limit.
+	maxMetadata = 4096
+
+	// framing is what a message counts for beside its bytes.
+	framing = 16
+)
+
+type session struct {
+	*group
+	claims  []broker.Claim
+	live    context.Context
+	cancel  context.CancelCauseFunc
+	serving sync.WaitGroup
+
+	// Guarded by the broker's mutex.
+	fetches  []fetch
+	answered []bool // by claim
+	ended    bool
+}
+
+type fetch struct {
+	claim    int
+	offset   int64
+	maxBytes int
+	deliver  func(broker.Batch)
+}
+
+func newSession(ctx context.Context, g *group, claims []broker.Claim) *session {
+	s := &session{group: g, claims: claims, answered: make([]bool, len(claims))}
+	s.live, s.cancel = context.WithCancelCause(ctx)
+	s.serving.Go(s.serve)
+	return s
+}
+
+func (s *session) Claims() []broker.Claim   { return s.claims }
+func (s *session) Context() context.Context { return s.live }
+
+func (s *session) end() {
+	s.ended = true
+	s.cancel(broker.ErrRevoked)
+}
+
+func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
+	s.b.mu.Lock()
+	defer s.b.mu.Unlock()
+	s.fetches = append(s.fetches, fetch{claim, max(offset, 0), maxBytes, deliver})
+	s.b.changed.Broadcast()
+}
+
+func (s *session) log(claim int) []broker.Message {
+	c := s.claims[claim]
+	return s.b.topic(c.Topic).logs[c.Partition]
+}
+
+func (s *session) serve() {
+	s.b.mu.Lock()
+	defer s.b.mu.Unlock()
+	var i int
+	for s.b.await(s.live, func() bool {
+		i = slices.IndexFunc(s.fetches, func(f fetch) bool { return !s.answered[f.claim] || f.offset < int64(len(s.log(f.claim))) })
+		return i >= 0
+	}) {
+		f := s.fetches[i]
+		s.fetches, s.answered[f.claim] = slices.Delete(s.fetches, i, i+1), true
+		log := s.log(f.claim)
+		batch := broker.Batch{From: f.offset, Next: f.offset, End: int64(len(log))}
+		for ; batch.Next < batch.End; batch.Next++ {
+			size := log[batch.Next].Size() + framing
+			if batch.Bytes > 0 && batch.Bytes+size > f.maxBytes {
+				break
+			}
+			batch.Bytes += size
+		}
+		if batch.Next > batch.From {
+			batch.Messages = &cursor{log[batch.From:batch.Next]}
+		}
+		s.b.mu.Unlock()
+		f.deliver(batch)
+		s.b.mu.Lock()
+	}
+}
+
+type cursor struct{ left []broker.Message }
+
+func (c *cursor) Next(m *broker.Message) (bool, error) {
+	if len(c.left) == 0 {
+		return false, nil
+	}
+	*m, c.left = c.left[0], c.left[1:]
+	return true, nil
+}
+
+func (s *session) Commit(_ context.Context, commits []broker.Commit) error {
+	s.b.mu.Lock()
+	defer s.b.mu.Unlock()
+	if s.ended {
+		return broker.ErrRevoked
+	}
+	for _, c := range commits {
+		if len(c.Metadata) > maxMetadata {
+			return fmt.Errorf("commit metadata of %d bytes is %w", len(c.Metadata), broker.ErrTooLarge)
+		}
+		claim := s.claims[c.Claim]
+		s.commits[partitionID{claim.Topic, claim.Partition}] = c
+	}
+	return nil
+}

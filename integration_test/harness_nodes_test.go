@@ -1,0 +1,116 @@
+package integration_test
+
+import (
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var allNodes = []int32{1, 2, 3}
+
+// nodes stops and starts the brokers of a cluster from scripts/kafka.sh.
+type nodes struct {
+	s    *scene
+	port string
+}
+
+// newNodeScene returns a solo scene, whose nodes all run again when it ends.
+func newNodeScene(t *testing.T) (*scene, nodes) {
+	t.Helper()
+	slow(t)
+	needs(t, len(cluster.brokers) == len(allNodes), "scripts/kafka.sh start --nodes 3")
+	n := nodes{port: scripted(t, "PORT"), s: newSoloScene(t)}
+	t.Cleanup(func() { n.start(allNodes...) })
+	return n.s, n
+}
+
+func (n nodes) stop(id int32) {
+	n.s.t.Helper()
+	n.run("stop-node", id)
+}
+
+func (n nodes) kill(ids ...int32) {
+	n.s.t.Helper()
+	n.run("kill-node", ids...)
+}
+
+// start returns once every partition has all its replicas in sync again.
+func (n nodes) start(ids ...int32) {
+	n.s.t.Helper()
+	n.run("start-node", ids...)
+	await(n.s.t, func() error {
+		for _, seed := range n.s.client.SeedBrokers() {
+			resp, err := kmsg.NewPtrMetadataRequest().RequestWith(n.s.ctx(), seed)
+			if err != nil {
+				return err
+			}
+			for _, topic := range resp.Topics {
+				for _, p := range topic.Partitions {
+					if err := unless(len(p.ISR) == len(p.Replicas), "%s/%d has %v in sync", *topic.Topic, p.Partition, p.ISR); err != nil {
+						return err
+					}
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// run acts on the nodes at once, since none comes up without a quorum.
+func (n nodes) run(command string, ids ...int32) {
+	n.s.t.Helper()
+	results := make(chan error, len(ids))
+	for _, id := range ids {
+		go func() {
+			out, err := exec.Command("../scripts/kafka.sh", command, strconv.Itoa(int(id)), "--port", n.port).CombinedOutput()
+			results <- unless(err == nil, "%s %d: %v\n%s", command, id, err, out)
+		}()
+	}
+	for range ids {
+		require.NoError(n.s.t, <-results)
+	}
+}
+
+// leader returns the node that leads partition 0.
+func (n nodes) leader(topic string) int32 {
+	n.s.t.Helper()
+	partitions, err := n.s.partitionsAt(n.s.client, topic)
+	require.NoError(n.s.t, err)
+	for _, p := range partitions {
+		if p.Partition == 0 {
+			return p.Leader
+		}
+	}
+	return -1
+}
+
+func (n nodes) coordinator() int32 {
+	n.s.t.Helper()
+	found := n.s.admin.FindGroupCoordinators(n.s.ctx(), n.s.group)[n.s.group]
+	require.NoError(n.s.t, found.Err)
+	return found.NodeID
+}
+
+// moveLeader hands partition 0 to the next node, with no connection closing.
+func (n nodes) moveLeader(topic string) {
+	n.s.t.Helper()
+	old := n.leader(topic)
+	next := old%3 + 1
+	assigned, err := n.s.admin.AlterPartitionAssignments(n.s.ctx(), map[string]map[int32][]int32{topic: {0: {next, next%3 + 1, old}}})
+	require.NoError(n.s.t, err)
+	require.NoError(n.s.t, assigned.Error())
+
+	elect := kmsg.NewPtrElectLeadersRequest()
+	elect.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{0}}}
+	await(n.s.t, func() error {
+		resp, err := elect.RequestWith(n.s.ctx(), n.s.client)
+		if err != nil {
+			return err
+		}
+		return unless(n.leader(topic) == next, "node %d does not lead %s: %v", next, topic, kerr.ErrorForCode(resp.ErrorCode))
+	})
+}

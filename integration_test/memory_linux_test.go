@@ -1,0 +1,73 @@
+package integration_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// figure reads a number from one of the process's files in /proc.
+func (p *process) figure(file, name string) int {
+	p.t.Helper()
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.cmd.Process.Pid, file))
+	require.NoError(p.t, err)
+	match := regexp.MustCompile(name + `:\s*(\d+)`).FindSubmatch(text)
+	require.NotNil(p.t, match, "%s has no %s", file, name)
+	n, err := strconv.Atoi(string(match[1]))
+	require.NoError(p.t, err)
+	return n
+}
+
+// awaitSated waits until the process has read less than 100 kB in two seconds.
+func (p *process) awaitSated() {
+	p.t.Helper()
+	read, since := 0, time.Now()
+	await(p.t, func() error {
+		if now := p.figure("io", "rchar"); now-read > 100_000 {
+			read, since = now, time.Now()
+		}
+		return unless(time.Since(since) > 2*time.Second, "it has read %d bytes, and reads on", read)
+	})
+}
+
+func TestABacklogBehindABlockedHandlerStaysOnTheBroker(t *testing.T) {
+	const backlog, size, partitions = 1 << 30, 1 << 10, 32
+	slow(t)
+	for name, codec := range map[string]kgo.CompressionCodec{"plain": kgo.NoCompression(), "compressed": kgo.ZstdCompression()} {
+		t.Run(name, func(t *testing.T) {
+			s := newSoloScene(t)
+			orders := s.name("orders")
+			_, err := s.admin.CreateTopic(s.ctx(), partitions, 1, nil, orders) // one replica spares the disk
+			require.NoError(t, err)
+			s.awaitPartitions(orders, partitions)
+			producer := s.newClient(kgo.ProducerBatchCompression(codec), kgo.MaxBufferedRecords(1<<16), kgo.ProducerLinger(time.Second))
+			value := bytes.Repeat([]byte("m"), size)
+			records := make([]*kgo.Record, 1<<15)
+			for sent := 0; sent < backlog/size; sent += len(records) {
+				for i := range records {
+					records[i] = &kgo.Record{Partition: int32(i % partitions), Key: strconv.AppendInt(nil, int64(sent+i), 10), Value: value}
+				}
+				s.produceWith(producer, orders, records...)
+			}
+
+			for _, order := range []string{"partition", "key"} {
+				p := s.as(order).spawn(orders, "-order", order, "-hold", "m")
+				p.log.await("holding")
+				p.awaitSated()
+
+				peak := p.figure("status", "VmHWM") << 10
+				t.Logf("by %s: at most %d MB resident", order, peak/1e6)
+				assert.Less(t, peak, int(200e6))
+				p.kill()
+			}
+		})
+	}
+}

@@ -38,35 +38,53 @@ func (p *process) awaitSated() {
 	})
 }
 
+// backlog returns a topic of 32 partitions with 2^20 records, each with its own
+// key and a value that is size times "m".
+func (s *scene) backlog(size int, codec kgo.CompressionCodec) string {
+	s.t.Helper()
+	const partitions = 32
+	orders := s.name("orders")
+	_, err := s.admin.CreateTopic(s.ctx(), partitions, 1, nil, orders) // one replica spares the disk
+	require.NoError(s.t, err)
+	s.awaitPartitions(orders, partitions)
+
+	producer := s.newClient(kgo.ProducerBatchCompression(codec), kgo.MaxBufferedRecords(1<<16), kgo.ProducerLinger(time.Second))
+	value := bytes.Repeat([]byte("m"), size)
+	records := make([]*kgo.Record, 1<<15)
+	for sent := 0; sent < 1<<20; sent += len(records) {
+		for i := range records {
+			records[i] = &kgo.Record{Partition: int32(i % partitions), Key: strconv.AppendInt(nil, int64(sent+i), 10), Value: value}
+		}
+		s.produceWith(producer, orders, records...)
+	}
+	return orders
+}
+
 func TestABacklogBehindABlockedHandlerStaysOnTheBroker(t *testing.T) {
-	const backlog, size, partitions = 1 << 30, 1 << 10, 32
 	slow(t)
-	for name, codec := range map[string]kgo.CompressionCodec{"plain": kgo.NoCompression(), "compressed": kgo.ZstdCompression()} {
+	for name, tc := range map[string]struct {
+		size  int
+		codec kgo.CompressionCodec
+	}{
+		"1 GiB":            {1 << 10, kgo.NoCompression()},
+		"1 GiB compressed": {1 << 10, kgo.ZstdCompression()},
+		"tiny messages":    {1, kgo.NoCompression()},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSoloScene(t)
-			orders := s.name("orders")
-			_, err := s.admin.CreateTopic(s.ctx(), partitions, 1, nil, orders) // one replica spares the disk
-			require.NoError(t, err)
-			s.awaitPartitions(orders, partitions)
-			producer := s.newClient(kgo.ProducerBatchCompression(codec), kgo.MaxBufferedRecords(1<<16), kgo.ProducerLinger(time.Second))
-			value := bytes.Repeat([]byte("m"), size)
-			records := make([]*kgo.Record, 1<<15)
-			for sent := 0; sent < backlog/size; sent += len(records) {
-				for i := range records {
-					records[i] = &kgo.Record{Partition: int32(i % partitions), Key: strconv.AppendInt(nil, int64(sent+i), 10), Value: value}
-				}
-				s.produceWith(producer, orders, records...)
+			orders := s.backlog(tc.size, tc.codec)
+			workers := map[string]*process{
+				"held by partition": s.as("a").spawn(orders, "-hold", "m"),
+				"held by key":       s.as("b").spawn(orders, "-hold", "m", "-order", "key"),
+				"waiting by key":    s.as("c").spawn(orders, "-bad", "m", "-backoff", "1h", "-order", "key"),
 			}
 
-			for _, order := range []string{"partition", "key"} {
-				p := s.as(order).spawn(orders, "-order", order, "-hold", "m")
-				p.log.await("holding")
+			for how, p := range workers {
+				p.log.await("offset=0")
 				p.awaitSated()
-
 				peak := p.figure("status", "VmHWM") << 10
-				t.Logf("by %s: at most %d MB resident", order, peak/1e6)
-				assert.Less(t, peak, int(200e6))
-				p.kill()
+				t.Logf("%s: at most %d MB resident", how, peak/1e6)
+				assert.Less(t, peak, int(200e6), how)
 			}
 		})
 	}

@@ -83,6 +83,7 @@ func TestMovesAreBatchedAndStayInOrder(t *testing.T) {
 	orders, dead := s.topic("orders", 1), s.topic("dead", 1)
 	records := numbered(0, 200, 1)
 	s.produce(orders, records...)
+	s.send(dead, "first") // a new topic's first write waits for its replicas to find it
 	h := s.failing()
 
 	s.start(orders, h, errorpolicy.MoveMessage(dead))
@@ -91,7 +92,7 @@ func TestMovesAreBatchedAndStayInOrder(t *testing.T) {
 	took := time.Since(h.calls()[0].began)
 	t.Log("from the first call to the last commit:", took)
 	assert.Less(t, took, time.Second)
-	assert.Equal(t, values(records), values(s.read(dead)))
+	assert.Equal(t, values(records), values(s.read(dead))[1:])
 }
 
 func TestKeysArePartitionedAsTheJavaClientDoes(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 // closing is the time that a shutdown may take beyond the drain, to commit and
 // to leave the group.
-const closing = 6 * time.Second
+const closing = 3 * time.Second
 
 // shutDownWithin returns what Run returns.
 func (m *member) shutDownWithin(limit time.Duration) error {

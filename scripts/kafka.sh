@@ -124,6 +124,8 @@ log.retention.check.interval.ms=1000
 log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=8388608
 log.segment.delete.delay.ms=1000
+replica.fetch.wait.max.ms=200
+replica.fetch.backoff.ms=100
 broker.heartbeat.interval.ms=1000
 broker.session.timeout.ms=6000
 

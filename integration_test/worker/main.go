@@ -1,6 +1,6 @@
 // Command worker is the consumer that the integration tests signal, kill and
-// measure. It fails on values that begin with "bad", and writes each other value
-// to a journal before it reports success.
+// measure. It fails on bad values, and writes each other value to a journal
+// before it reports success.
 package main
 
 import (
@@ -31,6 +31,8 @@ var (
 	order       = flag.String("order", "partition", "partition, key or none")
 	session     = flag.Duration("session", 6*time.Second, "the session timeout, of which half is for draining")
 	work        = flag.Duration("work", 0, "how long a call takes")
+	bad         = flag.String("bad", "bad", "fail on values with this prefix")
+	backoff     = flag.Duration("backoff", 5*time.Millisecond, "the wait before a retry")
 	hold        = flag.String("hold", "", "block on values with this prefix until a signal comes")
 	linger      = flag.Duration("linger", 0, "how long a held call goes on after the signal")
 )
@@ -77,7 +79,7 @@ func run() error {
 func handler(signalled <-chan struct{}, journal *os.File) func(context.Context, broker.Message) error {
 	return func(ctx context.Context, m broker.Message) error {
 		if *hold != "" && bytes.HasPrefix(m.Value, []byte(*hold)) {
-			slog.Info("holding", "message", m.Position())
+			slog.Info("holding", "partition", m.Partition, "offset", m.Offset)
 			<-signalled
 			time.Sleep(*linger)
 		}
@@ -85,7 +87,7 @@ func handler(signalled <-chan struct{}, journal *os.File) func(context.Context, 
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if bytes.HasPrefix(m.Value, []byte("bad")) {
+		if bytes.HasPrefix(m.Value, []byte(*bad)) {
 			return errors.New("bad message")
 		}
 		// Unbuffered, so that the line survives a SIGKILL.
@@ -95,7 +97,7 @@ func handler(signalled <-chan struct{}, journal *os.File) func(context.Context, 
 }
 
 func chain() errorpolicy.ErrorPolicyChain {
-	wait := errorpolicy.Fixed(5 * time.Millisecond)
+	wait := errorpolicy.Fixed(*backoff)
 	steps := []errorpolicy.Policy{errorpolicy.Retry().MaxFailedAttempts(1).Backoff(wait)}
 	if *retryTopic != "" {
 		steps = append(steps, errorpolicy.MoveMessage(*retryTopic).MaxFailedAttempts(1).RetryAfter(wait).OutOfOrder())

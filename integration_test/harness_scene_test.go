@@ -162,15 +162,6 @@ func (s *scene) partitionsAt(b kmsg.Requestor, topic string) ([]kmsg.MetadataRes
 	return resp.Topics[0].Partitions, nil
 }
 
-// set changes a topic's setting, and waits until it shows.
-func (s *scene) set(topic, key, value string) {
-	s.t.Helper()
-	altered, err := s.admin.AlterTopicConfigs(s.ctx(), []kadm.AlterConfig{{Name: key, Value: &value}}, topic)
-	require.NoError(s.t, err)
-	require.NoError(s.t, altered[0].Err)
-	await(s.t, func() error { return unless(s.setting(topic, key) == value, "%s of %s is not %s", key, topic, value) })
-}
-
 func (s *scene) setting(topic, key string) string {
 	s.t.Helper()
 	described, err := s.admin.DescribeTopicConfigs(s.ctx(), topic)

@@ -73,7 +73,7 @@ func (f *flow) assertNothingLost() {
 
 func TestAClusterThatIsAwayIsWaitedForWithPacedReconnects(t *testing.T) {
 	remote, network := newScene(t).proxied()
-	f := remote.flow(3)
+	f := remote.flow(30) // the pace must not grow with the partitions
 
 	f.through(func() {
 		network.set(linkDown)

@@ -36,7 +36,8 @@ func newScene(t *testing.T) *scene {
 	return newSoloScene(t)
 }
 
-// newSoloScene is for a test that stops nodes or measures, and so runs alone.
+// newSoloScene leaves the test to run alone, as one that stops nodes or measures
+// must.
 func newSoloScene(t *testing.T) *scene {
 	t.Helper()
 	s := &scene{t: t, prefix: "mulligan-test-" + strings.ToLower(rand.Text()[:10]) + "."}
@@ -72,7 +73,7 @@ func (s *scene) newClient(opts ...kgo.Opt) *kgo.Client {
 	s.t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(cluster.brokers...),
-		kgo.MetadataMinAge(10 * time.Millisecond),
+		kgo.MetadataMinAge(10 * time.Millisecond), // also how stale kadm's answers may be
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
 		kgo.UnknownTopicRetries(50),
 		kgo.ProducerLinger(0),
@@ -104,7 +105,7 @@ func (s *scene) clear() {
 	}
 	groups, _ := s.admin.ListGroups(s.ctx())
 	_, errGroups := s.admin.DeleteGroups(s.ctx(), ours(groups.Groups())...)
-	topics, _ := s.admin.ListTopics(kadm.WithAuthorizedOps(s.ctx()))
+	topics, _ := s.admin.ListTopics(s.ctx())
 	_, errTopics := s.admin.DeleteTopics(s.ctx(), ours(topics.Names())...)
 	if err := errors.Join(errGroups, errTopics); err != nil {
 		s.t.Log("cleaning up:", err)
@@ -114,7 +115,13 @@ func (s *scene) clear() {
 // topic creates a topic with "key=value" settings, and returns its full name.
 func (s *scene) topic(name string, partitions int, settings ...string) string {
 	s.t.Helper()
-	topic, configs := s.name(name), map[string]*string{}
+	s.createTopic(s.name(name), partitions, settings...)
+	return s.name(name)
+}
+
+func (s *scene) createTopic(topic string, partitions int, settings ...string) {
+	s.t.Helper()
+	configs := map[string]*string{}
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
 		configs[key] = &value
@@ -122,7 +129,6 @@ func (s *scene) topic(name string, partitions int, settings ...string) string {
 	_, err := s.admin.CreateTopic(s.ctx(), int32(partitions), -1, configs, topic)
 	require.NoError(s.t, err)
 	s.awaitPartitions(topic, partitions)
-	return topic
 }
 
 func (s *scene) deleteTopic(topic string) {

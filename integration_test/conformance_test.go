@@ -1,0 +1,24 @@
+package integration_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker/brokertest"
+	"github.com/mulligan/mulligan/broker/kafka"
+)
+
+func TestTheKafkaBrokerConformsOnTheCluster(t *testing.T) {
+	t.Parallel()
+	brokertest.Run(t, func(t *testing.T) brokertest.Fixture {
+		s := newSoloScene(t) // a rule's time limit would run while it waited for its turn
+		b, err := kafka.New(s.kafka)
+		require.NoError(t, err)
+		t.Cleanup(func() { b.Close() })
+		return brokertest.Fixture{Broker: b, CreateTopic: func(name string, partitions, maxBytes int) {
+			s.createTopic(name, partitions, sizeLimit(maxBytes))
+			t.Cleanup(func() { s.deleteTopic(name) })
+		}}
+	})
+}

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -26,6 +27,7 @@ type member struct {
 	topics  []string
 	joining context.Context // set while it waits for an assignment
 	session *session
+	crashed bool
 }
 
 func (b *Broker) group(name string) *group {
@@ -74,19 +76,20 @@ func (b *Broker) Rebalance(group string) {
 	b.group(group).rebalance()
 }
 
-// Evict takes a group's partitions from its members at once, as if they had
-// crashed: they can commit nothing more until they have joined again.
-func (b *Broker) Evict(group string) {
+// Crash drops a group's members as if their processes had died: their sessions
+// end, they commit nothing more, and they cannot join again.
+func (b *Broker) Crash(group string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	g := b.group(group)
-	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
+	for _, m := range g.members {
+		m.crashed = true
 		if m.session != nil {
 			m.session.end()
 		}
-		return m.joining == nil
-	})
-	g.rebalance()
+	}
+	g.members = nil
+	b.changed.Broadcast()
 }
 
 func (g *group) claim(id partitionID) broker.Claim {
@@ -133,12 +136,17 @@ func (m *member) Join(ctx context.Context) (broker.Session, error) {
 	m.b.mu.Lock()
 	defer m.b.mu.Unlock()
 	m.joining = ctx
-	if !slices.Contains(m.members, m) {
-		m.members = append(m.members, m)
+	if !m.crashed {
+		if !slices.Contains(m.members, m) {
+			m.members = append(m.members, m)
+		}
+		m.rebalance()
 	}
-	m.rebalance()
-	if !m.b.await(ctx, func() bool { return m.joining == nil }) {
+	if !m.b.await(ctx, func() bool { return m.joining == nil || m.crashed }) {
 		return nil, context.Cause(ctx)
+	}
+	if m.crashed {
+		return nil, errors.New("the member has crashed")
 	}
 	return m.session, nil
 }

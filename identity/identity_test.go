@@ -1,0 +1,56 @@
+package identity_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/identity"
+)
+
+func withID(id, value string) broker.Message {
+	return broker.Message{Topic: "T", Partition: broker.NoPartition, Value: []byte(value), Headers: broker.Headers{{Key: "x-message-id", Value: []byte(id)}}}
+}
+
+func TestTheBrokersIdentifierComesBeforeTheHeader(t *testing.T) {
+	m := withID("id-1", "")
+	assert.Equal(t, "id-1", identity.Of(m))
+	assert.Empty(t, identity.FromHeader(m, "uuid"))
+
+	m.Partition, m.Offset, m.Time = 3, 42, time.UnixMilli(1700)
+	assert.Equal(t, "T/3/42@1700", identity.Of(m))
+}
+
+func TestARedeliveryAdoptsOneOrphanWithItsIDAndPayload(t *testing.T) {
+	var o identity.Orphans
+	o.Leave(withID("1", "a"), identity.Attempts{Failures: 2})
+	o.Leave(withID("1", "a"), identity.Attempts{Failures: 5})
+	failures := func(m broker.Message) int {
+		a, _ := o.Adopt(m)
+		return a.Failures
+	}
+	assert.Equal(t, []int{0, 0, 2, 5, 0}, []int{
+		failures(withID("1", "b")), failures(withID("2", "a")),
+		failures(withID("1", "a")), failures(withID("1", "a")), failures(withID("1", "a")),
+	})
+}
+
+func TestNoOrphanOutlivesARebalanceAMissingIDOrItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var o identity.Orphans
+		logged := withID("1", "a")
+		logged.Partition = 0
+		for _, m := range []broker.Message{logged, withID("", "a")} {
+			o.Leave(m, identity.Attempts{Failures: 1})
+			_, ok := o.Adopt(m)
+			assert.False(t, ok)
+		}
+		o.Leave(withID("1", "a"), identity.Attempts{Failures: 1})
+		time.Sleep(time.Hour)
+		_, ok := o.Adopt(withID("1", "a"))
+		assert.False(t, ok)
+	})
+}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/pace"
 )
 
 const (
@@ -26,13 +28,22 @@ type pool struct {
 	closed context.Context
 	shut   context.CancelFunc
 
-	mu   sync.Mutex
-	idle map[string][]*conn // by address, oldest first
+	mu      sync.Mutex
+	idle    map[string][]*conn // by address, oldest first
+	outages map[string]*outage
+}
+
+// outage is an address whose last dial failed.
+type outage struct {
+	err      error
+	failures int
+	nextDial time.Time
+	dialing  bool
 }
 
 func newPool(cfg Config) *pool {
 	closed, shut := context.WithCancel(context.Background())
-	return &pool{cfg: cfg, closed: closed, shut: shut, idle: make(map[string][]*conn)}
+	return &pool{cfg: cfg, closed: closed, shut: shut, idle: make(map[string][]*conn), outages: make(map[string]*outage)}
 }
 
 // call sends one request to the broker at addr.
@@ -59,7 +70,7 @@ func (p *pool) use(ctx context.Context, addr string, timeout time.Duration, exch
 
 	c := p.take(addr)
 	if c == nil {
-		c, err = dial(limited, &p.cfg, addr)
+		c, err = p.connect(limited, addr)
 	}
 	if err == nil {
 		err = c.within(limited, func() error { return exchange(c) })
@@ -75,6 +86,41 @@ func (p *pool) use(ctx context.Context, addr string, timeout time.Duration, exch
 		return fmt.Errorf("broker %s hung up (does the listener need SASL?): %w", addr, err)
 	}
 	return fmt.Errorf("broker %s: %w", addr, err)
+}
+
+// connect dials addr. While that keeps failing, all callers share one paced dial
+// and its error, so that reconnects do not multiply with the partitions.
+func (p *pool) connect(ctx context.Context, addr string) (*conn, error) {
+	p.mu.Lock()
+	known := p.outages[addr]
+	if known != nil {
+		if known.dialing || time.Now().Before(known.nextDial) {
+			defer p.mu.Unlock()
+			return nil, known.err
+		}
+		known.dialing = true
+	}
+	p.mu.Unlock()
+
+	c, err := dial(ctx, &p.cfg, addr)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if known != nil {
+		known.dialing = false
+	}
+	switch {
+	case err == nil:
+		delete(p.outages, addr)
+	case !errors.Is(ctx.Err(), context.Canceled):
+		next := &outage{err: err, failures: 1}
+		if known != nil {
+			next.failures += known.failures
+		}
+		next.nextDial = time.Now().Add(pace.Delay(next.failures))
+		p.outages[addr] = next
+	}
+	return c, err
 }
 
 func (p *pool) take(addr string) *conn {

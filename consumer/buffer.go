@@ -14,6 +14,11 @@ const (
 	headerSize  = int(unsafe.Sizeof(broker.Header{}))
 )
 
+const (
+	peek    = broker.NoOffset - 1 // the askedFrom of a fetch for the log's end alone
+	peekAge = 5
+)
+
 // chunk is a fetched batch.
 type chunk struct {
 	messages broker.Cursor // nil once read, or dropped
@@ -73,7 +78,13 @@ func (p *partition) ask(itsTurn bool) bool {
 // blocked reports whether the partition cannot read on, however idle the workers.
 func (p *partition) blocked() bool {
 	last := p.entries.LastOfWhole()
-	return p.full || last != nil && last.Value.state != running && last.Value.state != ready
+	if stopped := p.full || p.outage(); stopped || last == nil {
+		return stopped
+	}
+	if b := last.Value.batch; b != nil {
+		return b.resting
+	}
+	return last.Value.state != running && last.Value.state != ready
 }
 
 // receive takes mu, and a batch.
@@ -85,12 +96,12 @@ func (p *partition) receive(b broker.Batch) {
 	}
 	fits := b.Bytes <= p.reserved
 	p.unreserve()
-	p.asked, p.end, p.lastSize = false, b.End, b.Bytes
-	if p.askedFrom == p.fetchFrom { // else the chunks before it were dropped meanwhile
-		if p.position == broker.NoOffset {
-			p.position, p.fetchFrom = b.From, b.From
-			p.g.committer.wake.send()
-		}
+	if p.end < 0 {
+		p.firstBatch(b)
+	}
+	p.asked, p.end = false, b.End
+	if p.askedFrom == p.fetchFrom { // else it was a peek, or the chunks before it were dropped meanwhile
+		p.lastSize = b.Bytes
 		switch {
 		case b.Messages == nil && len(p.chunks) == 0:
 			p.position, p.fetchFrom = b.Next, b.Next
@@ -104,6 +115,18 @@ func (p *partition) receive(b broker.Batch) {
 	}
 	p.refill()
 	p.schedule()
+}
+
+// firstBatch takes note of where the log starts and ends.
+func (p *partition) firstBatch(b broker.Batch) {
+	if p.position == broker.NoOffset {
+		p.position, p.fetchFrom, p.askedFrom = b.From, b.From, b.From
+		p.g.committer.wake.send()
+	}
+	if p.inherited != nil && p.inherited.Mark > b.End {
+		p.inherited = nil // it tells of another log
+	}
+	p.carefulTo = b.End
 }
 
 func (p *partition) unreserve() {
@@ -233,5 +256,10 @@ func (p *partition) tidyBuffer() {
 	p.compact()
 	p.resume()
 	p.refill()
+	// A partition that reads nothing must still know its lag.
+	if !p.asked && !p.starved && p.end >= 0 && p.askedAge >= peekAge {
+		p.asked, p.askedFrom, p.askedAge = true, peek, 0
+		p.g.session.Fetch(p.index, p.end, 0, p.deliver)
+	}
 	p.saidFull = p.saidFull && p.full
 }

@@ -3,10 +3,12 @@ package consumer
 import (
 	"context"
 	"errors"
-	"sync"
+	"fmt"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/lanes"
+	"github.com/mulligan/mulligan/internal/ledger"
 )
 
 // committer stores the partitions' progress.
@@ -14,7 +16,7 @@ type committer struct {
 	g    *generation
 	wake signal
 
-	mu     sync.Mutex      // held across a commit, so that they stay in order
+	turn   chan struct{}   // held across a commit, so that they stay in order
 	stored []broker.Commit // by claim
 }
 
@@ -31,7 +33,7 @@ func (s signal) send() {
 }
 
 func newCommitter(g *generation) *committer {
-	c := &committer{g: g, wake: newSignal()}
+	c := &committer{g: g, wake: newSignal(), turn: make(chan struct{}, 1)}
 	for i, claim := range g.session.Claims() {
 		c.stored = append(c.stored, broker.Commit{Claim: i, Offset: claim.Offset, Metadata: claim.Metadata})
 	}
@@ -55,28 +57,13 @@ func (c *committer) serve(ctx context.Context) {
 
 // flush commits whatever has changed.
 func (c *committer) flush(ctx context.Context) error {
-	c.mu.Lock()
-	var commits []broker.Commit
-	c.g.each(func(p *partition) {
-		if now := p.progress(); now.Offset != broker.NoOffset && now != c.stored[p.index] {
-			commits = append(commits, now)
-		}
-	})
-	var err error
-	if len(commits) > 0 {
-		err = c.g.session.Commit(ctx, commits)
+	commits, err := c.send(ctx)
+	for errors.Is(err, broker.ErrTooLarge) && c.g.ledgerBytes.Load()/2 >= ledger.MinBytes {
+		c.g.ledgerBytes.Store(c.g.ledgerBytes.Load() / 2)
+		commits, err = c.send(ctx)
 	}
-	if err == nil {
-		for _, commit := range commits {
-			c.stored[commit.Claim] = commit
-		}
-	}
-	c.mu.Unlock()
-
 	if err != nil {
-		if !errors.Is(err, context.Canceled) || c.g.live.Err() != nil {
-			c.g.report.emit(&Event{Kind: CommitFailed, Err: err})
-		}
+		c.g.report.emit(&Event{Kind: CommitFailed, Err: err})
 		return err
 	}
 	for _, commit := range commits {
@@ -85,17 +72,79 @@ func (c *committer) flush(ctx context.Context) error {
 	return nil
 }
 
-func (c *committer) offset(p *partition) int64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.stored[p.index].Offset
+func (c *committer) send(ctx context.Context) ([]broker.Commit, error) {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the commit before got no answer: %w", ctx.Err())
+	}
+	var commits []broker.Commit
+	c.g.each(func(p *partition) {
+		if p.position == broker.NoOffset {
+			return
+		}
+		if now := p.progress(); now != c.stored[p.index] {
+			commits = append(commits, now)
+		} else {
+			p.stored(now)
+		}
+	})
+	if len(commits) == 0 {
+		return nil, nil
+	}
+	if err := c.g.session.Commit(ctx, commits); err != nil {
+		for _, commit := range commits {
+			c.stored[commit.Claim] = broker.Commit{Offset: broker.NoOffset} // it may have got through
+		}
+		return nil, err
+	}
+	for _, commit := range commits {
+		c.stored[commit.Claim] = commit
+		p := c.g.partitions[commit.Claim]
+		p.mu.Lock()
+		p.stored(commit)
+		p.unlock()
+	}
+	return commits, nil
 }
 
-// progress returns what to commit for p: its first unsettled message.
-func (p *partition) progress() broker.Commit {
-	offset := p.position
+// stored takes note that the broker has this commit.
+func (p *partition) stored(commit broker.Commit) {
+	p.committed, p.unguarded = commit.Offset, false
+	p.schedule()
+}
+
+// firstUnsettled returns the offset to commit.
+func (p *partition) firstUnsettled() int64 {
 	if first := p.entries.First(); first != nil {
-		offset = first.Value.msg.Offset
+		return first.Value.msg.Offset
 	}
-	return broker.Commit{Claim: p.index, Offset: offset}
+	return p.position
+}
+
+// progress returns what to commit for p.
+func (p *partition) progress() broker.Commit {
+	offset := p.firstUnsettled()
+	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(
+		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Guard: p.guard},
+		int(p.g.ledgerBytes.Load()),
+	)}
+}
+
+// unfinished yields the entries for the ledger. A message whose copy is not yet
+// confirmed holds its lane there: if it runs again, so do those that overtook it.
+func (p *partition) unfinished(yield func(ledger.Unfinished) bool) {
+	for e := range p.entries.All() {
+		u := ledger.Unfinished{Offset: e.Value.msg.Offset, Key: e.Lane.Key}
+		switch {
+		case e.Lane.Kind == lanes.Keyed && p.order == ByKey:
+			u.Holds = ledger.HoldsKey
+		case e.Lane.Kind == lanes.Whole && e.Left():
+			u.Holds = ledger.HoldsPartition
+		}
+		if !yield(u) {
+			return
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
 )
 
 // Config describes a consumer. It needs a Group, and Topics with a Handler or
@@ -18,6 +19,9 @@ type Config struct {
 	// Topics are read and given to Handler.
 	Topics  []string
 	Handler Handler
+
+	// Batch takes the place of Handler, to handle many messages in one call.
+	Batch Batch
 
 	// OnError decides what happens when Handler fails. With no chain, the first
 	// failure stops the consumer.
@@ -39,6 +43,18 @@ type Config struct {
 	// Default none.
 	ExecutionTimeout time.Duration
 
+	// RateLimit is the most messages a second that this consumer gives its
+	// handlers, retries included. Default no limit.
+	RateLimit float64
+
+	// Breaker pauses the consumer while a dependency is down, so that the outage
+	// spends no attempts. Default none.
+	Breaker *breaker.Breaker
+
+	// CrashGuard finds a message that kills the process, and gives it to the
+	// chain as [ErrCrashed] without running it again. Default off.
+	CrashGuard bool
+
 	// DrainTimeout is how long running calls and queued writes get at a shutdown,
 	// a rebalance or a Stop. It must be shorter than the broker's group timeouts.
 	// Default 20 s, or two thirds of those if that is less.
@@ -47,6 +63,11 @@ type Config struct {
 	// CommitInterval is how often progress is committed, and so how much work a
 	// crash can repeat. Default 1 s.
 	CommitInterval time.Duration
+
+	// LedgerBytes is the most metadata in the commit of one partition. It tells
+	// the next owner what is finished beyond the committed offset; what does not
+	// fit is repeated. Default 4,096, as Kafka's offset.metadata.max.bytes.
+	LedgerBytes int
 
 	// MaxBufferedBytes bounds the memory of fetched messages, waiting messages
 	// and queued copies, across all partitions. Default 64 MiB.
@@ -75,6 +96,7 @@ type Config struct {
 type Route struct {
 	Topics  []string
 	Handler Handler
+	Batch   Batch // in place of Handler
 	OnError errorpolicy.ErrorPolicyChain
 }
 
@@ -99,6 +121,7 @@ func (c Config) withDefaults(drainLimit time.Duration) Config {
 	}
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, drain)
 	c.CommitInterval = cmp.Or(c.CommitInterval, time.Second)
+	c.LedgerBytes = cmp.Or(c.LedgerBytes, 4096)
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
 	c.MessageIDHeader = cmp.Or(c.MessageIDHeader, broker.HeaderMessageID)
 	c.Logger = cmp.Or(c.Logger, slog.Default())

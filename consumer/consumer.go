@@ -10,8 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/identity"
+	"github.com/mulligan/mulligan/internal/valve"
 	"github.com/mulligan/mulligan/internal/workers"
 )
 
@@ -24,6 +27,9 @@ type Consumer struct {
 
 	running atomic.Bool
 	strays  strays
+	valve   valve.Valve
+	limiter *rate.Limiter // nil with no RateLimit
+	phase   atomic.Pointer[phase]
 }
 
 // New checks cfg and reports every mistake in it. It does no I/O.
@@ -36,7 +42,9 @@ func New(b broker.Broker, cfg Config) (*Consumer, error) {
 	if err := validate(&cfg, routes, b.DrainLimit()); err != nil {
 		return nil, fmt.Errorf("consumer.Config:\n%w", err)
 	}
-	return &Consumer{broker: b, cfg: cfg, routes: routes, topics: topicsOf(routes)}, nil
+	c := &Consumer{broker: b, cfg: cfg, routes: routes, topics: topicsOf(routes), limiter: newLimiter(cfg.RateLimit, routes)}
+	c.enter(Idle, nil)
+	return c, nil
 }
 
 // Run consumes until ctx ends, then drains, commits and leaves the group. It
@@ -46,16 +54,25 @@ func New(b broker.Broker, cfg Config) (*Consumer, error) {
 //
 // Run may be called again once it has returned. No goroutine outlives it, but
 // for calls that [ErrStuck] reports.
-func (c *Consumer) Run(ctx context.Context) error {
+func (c *Consumer) Run(ctx context.Context) (err error) {
 	if !c.running.CompareAndSwap(false, true) {
 		return errors.New("the consumer is running already")
 	}
 	defer c.running.Store(false)
+	c.enter(Starting, nil)
+	defer func() {
+		if err != nil {
+			c.enter(Stopped, nil)
+		} else {
+			c.enter(Idle, nil)
+		}
+	}()
 	if err := c.strays.err(); err != nil {
 		return err // a new pool of workers would not count them
 	}
 
 	r := &run{Consumer: c, report: newReporter(ctx, &c.cfg), orphans: identity.Orphans{Header: c.cfg.MessageIDHeader}}
+	r.ledgerBytes.Store(int64(c.cfg.LedgerBytes))
 	defer r.report.sumUp(true)
 	r.wanted, r.cancel = context.WithCancel(ctx)
 	defer r.cancel()
@@ -77,6 +94,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 		}
 	}
 
+	c.enter(Draining, nil)
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	if err := sub.Close(leaving); err != nil {
@@ -97,6 +115,9 @@ type run struct {
 	report  *reporter
 	workers *workers.Pool
 	orphans identity.Orphans
+
+	ledgerBytes atomic.Int64 // lowered if the broker refuses that much
+	breakerOpen atomic.Bool  // as last reported
 
 	wanted context.Context // until shutdown or a stop
 	cancel context.CancelFunc

@@ -32,6 +32,10 @@ func (e *StoppedError) Unwrap() error { return e.Err }
 // been cancelled. Its result is discarded.
 var ErrStuck = errors.New("a call is still running after the drain timeout and its cancellation")
 
+// ErrCrashed is the failure of a message that was running at two crashes of the
+// process. It is unrecoverable. See [Config.CrashGuard].
+var ErrCrashed = errors.New("the process crashed twice while this message was running")
+
 // lateError is an error that a handler returned after its ExecutionTimeout.
 type lateError struct{ error }
 

@@ -44,6 +44,15 @@ const (
 	PassedOver
 	// NearRetention: the message is unsettled, and its topic will soon delete it.
 	NearRetention
+	// Excused: the handler failed with Err while the breaker was open, or asked
+	// to be throttled. It will be called again, and no attempt is spent.
+	Excused
+	// BatchFailed: the batch that begins with Message failed as a whole with Err,
+	// and is split or retried. No attempt is spent.
+	BatchFailed
+	// Released: an operator ended the message's wait, to try it now or, if there
+	// is a Decision, for that to be carried out.
+	Released
 
 	// Assigned: the partition is ours, from Message.Offset, or -1 with no commit.
 	Assigned
@@ -66,6 +75,13 @@ const (
 	// OffsetReset: Topic no longer holds the group's offset; Err says where it
 	// resumes.
 	OffsetReset
+	// BreakerOpened and BreakerClosed: calls stop, and start again.
+	BreakerOpened
+	BreakerClosed
+	// CarefulStarted and CarefulEnded: the crash guard runs one message at a
+	// time, and stops doing so.
+	CarefulStarted
+	CarefulEnded
 
 	eventKinds
 )
@@ -91,6 +107,13 @@ var kinds = [eventKinds]struct {
 	HookFailed:        {"HookFailed", "publish hook failed; retrying", slog.LevelWarn, ofMessage},
 	PassedOver:        {"PassedOver", "passed over a copy for another group", slog.LevelDebug, ofMessage},
 	NearRetention:     {"NearRetention", "unsettled message is near its topic's retention; a restart could lose it", slog.LevelError, ofMessage},
+	Excused:           {"Excused", "message failed; no attempt spent", slog.LevelWarn, ofMessage},
+	BatchFailed:       {"BatchFailed", "batch failed; no attempt spent", slog.LevelWarn, ofMessage},
+	Released:          {"Released", "message released by an operator", slog.LevelInfo, ofMessage},
+	BreakerOpened:     {"BreakerOpened", "breaker open; pausing", slog.LevelError, ofConsumer},
+	BreakerClosed:     {"BreakerClosed", "breaker closed; resuming", slog.LevelInfo, ofConsumer},
+	CarefulStarted:    {"CarefulStarted", "two unclean ends in a row; going one message at a time", slog.LevelWarn, ofConsumer},
+	CarefulEnded:      {"CarefulEnded", "no longer going one message at a time", slog.LevelInfo, ofConsumer},
 	Assigned:          {"Assigned", "partition assigned", slog.LevelInfo, ofPartition},
 	Revoked:           {"Revoked", "partition given up", slog.LevelInfo, ofPartition},
 	Committed:         {"Committed", "offset committed", slog.LevelDebug, ofPartition},

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -14,22 +15,28 @@ import (
 // spinRetries is how many retries with no wait one lane gets in a row.
 const spinRetries = 16
 
-// fail runs without mu. It puts err to the chain, or with nil takes up an undone
+// fail runs without mu. It puts e's verdict to the chain, or takes up an undone
 // decision, and starts to carry the decision out. It passes e on in every case.
-func (p *partition) fail(e *entry, err error) {
+func (p *partition) fail(e *entry) {
 	// During a drain a failure may be the shutdown's doing, so none counts.
 	if p.g.live.Err() != nil {
 		p.passOn(e, func() {})
 		return
 	}
-	t := p.troubleOf(e)
+	t := e.Value.trouble
+	var excuse func()
 	var hookErr error
 	prepared := false
 	escape.Catch(func() {
-		if err != nil {
-			t.decide(err)
+		if t.verdict != nil {
+			t.err, t.verdict = t.verdict, nil
+			if excuse = p.excuse(e, t.call, t.err); excuse == nil {
+				t.decide()
+			}
 		}
-		hookErr = t.prepare()
+		if excuse == nil {
+			hookErr = t.prepare()
+		}
 		prepared = true
 	}, func(escaped *errorpolicy.PanicError) {
 		p.passOn(e, func() { t.giveUp(fmt.Errorf("a filter or hook of its chain failed: %w", escaped)) })
@@ -37,6 +44,8 @@ func (p *partition) fail(e *entry, err error) {
 
 	switch {
 	case !prepared:
+	case excuse != nil:
+		p.passOn(e, excuse)
 	case hookErr == nil:
 		p.passOn(e, t.carryOut)
 	case errorpolicy.IsUnrecoverable(hookErr):
@@ -65,29 +74,32 @@ func (p *partition) passOn(e *entry, next func()) {
 }
 
 func (t *trouble) failure() errorpolicy.Failure {
-	return errorpolicy.Failure{Message: t.e.Value.msg, Err: t.err, Attempts: t.attempts.Failures}
+	return errorpolicy.Failure{Message: t.e.Value.msg, Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
 }
 
-// decide counts a failure and asks the chain.
-func (t *trouble) decide(err error) {
-	a := &t.attempts
-	t.err, t.hookTries = err, 0
-	if a.Failures++; a.First.IsZero() {
-		a.First = time.Now()
+// decide counts the last failure and asks the chain.
+func (t *trouble) decide() {
+	a, d, now := &t.attempts, &t.e.Value, time.Now()
+	a.Failures++
+	a.First, t.since = cmp.Or(a.First, now), cmp.Or(t.since, now)
+	t.elapsed = now.Sub(t.since)
+	t.adopt(d.route.OnError.Decide(t.failure(), a.Steps))
+	t.p.g.report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision})
+}
+
+// adopt makes d the decision to carry out.
+func (t *trouble) adopt(d errorpolicy.Decision) {
+	t.decision, t.undone, t.hookTries = d, true, 0
+	if d.Number > 0 {
+		t.attempts.Steps[d.Number-1] = d.Count
 	}
-	d := &t.e.Value
-	t.decision = d.route.OnError.Decide(t.failure(), a.Steps)
-	if n := t.decision.Number; n > 0 {
-		a.Steps[n-1] = t.decision.Count
-	}
-	t.p.g.report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: err, Attempts: a.Failures, Decision: t.decision})
 }
 
 // prepare runs the decision's hooks, so that every message is built before any
 // is written.
 func (t *trouble) prepare() error {
 	g, d, step := t.p.g, &t.e.Value, t.decision.Step
-	t.undone, t.notes = true, t.notes[:0]
+	t.notes = t.notes[:0]
 	for _, n := range step.Notifications {
 		note, err := n.Build(g.calls, t.failure())
 		if err != nil {
@@ -112,7 +124,7 @@ func (t *trouble) prepare() error {
 		}
 		t.move = moveheader.Move{
 			To:        step.Topic,
-			Time:      time.Now(),
+			Time:      t.since.Add(t.elapsed),
 			Cause:     moveheader.CauseOf(t.err, g.cfg.Redact),
 			Policy:    d.route.steps[step.Number-1],
 			Attempts:  t.attempts,
@@ -120,7 +132,7 @@ func (t *trouble) prepare() error {
 			Addressed: g.topics[step.Topic] != nil,
 		}
 		if step.RetryTopic {
-			t.move.Due = t.move.Time.Add(t.decision.Wait)
+			t.move.Due = time.Now().Add(t.decision.Wait)
 		}
 	}
 	if step.Action == errorpolicy.ActionStop {
@@ -141,9 +153,10 @@ func (t *trouble) carryOut() {
 	case errorpolicy.ActionSkip:
 		p.leaveLane(e)
 	case errorpolicy.ActionStop:
+		p.guard.SetStrikes(e.Value.msg.Offset, 0) // so that a mended handler gets to run it
 		// The drain waits for the notifications.
 		t.stop(t.err, fmt.Sprintf("%s (attempts: %d; %s)", t.move.Cause.Reason, t.attempts.Failures, t.decision.Explain()))
-	case errorpolicy.ActionRetry:
+	case errorpolicy.ActionRetry, errorpolicy.ActionHold:
 	}
 	t.writeNotes()
 }
@@ -158,6 +171,8 @@ func (t *trouble) conclude() {
 		e.Value.msg = e.Value.msg.WithAttempt(t.attempts.Failures + 1)
 		p.newFirst = t.decision.Count%spinRetries == 0
 		p.wait(e, t.decision.Wait)
+	case errorpolicy.ActionHold:
+		p.park(e)
 	case errorpolicy.ActionStop:
 		e.Value.state = dropped
 	}

@@ -24,6 +24,9 @@ type generation struct {
 	committer  *committer
 	feeder     *feeder
 	budget     *budget.Budget
+	careful    careful
+	excused    excused
+	gated      bool // whatever the valve says
 
 	live        context.Context // until the drain begins
 	calls       context.Context // that handlers and hooks get
@@ -39,6 +42,7 @@ func newGeneration(r *run, session broker.Session) *generation {
 	for i, claim := range session.Claims() {
 		g.partitions = append(g.partitions, newPartition(g, i, claim))
 	}
+	g.gated = r.cfg.Breaker != nil || r.limiter != nil || r.cfg.CrashGuard
 	return g
 }
 
@@ -52,6 +56,8 @@ func (g *generation) serve() {
 	for _, p := range g.partitions {
 		g.report.emit(p.event(Assigned, p.claim.Offset))
 	}
+	g.enter(Consuming, g)
+	g.startGuard()
 	g.each((*partition).refill)
 	upkeep := time.NewTicker(upkeepInterval)
 	defer upkeep.Stop()
@@ -63,14 +69,24 @@ func (g *generation) serve() {
 		case <-upkeep.C:
 			g.each((*partition).upkeep)
 			g.feeder.feed()
+			g.tendBreaker()
+			g.tendGuard()
 		}
 	}
 	if cause := context.Cause(g.live); g.wanted.Err() == nil && !errors.Is(cause, broker.ErrRevoked) {
 		g.stop(cause)
 	}
 
+	if g.wanted.Err() == nil {
+		g.enter(Rebalancing, g)
+		defer g.enter(Rebalancing, nil)
+	} else {
+		g.enter(Draining, g)
+	}
+
 	deadline := time.Now().Add(g.cfg.DrainTimeout)
 	g.drain(deadline)
+	g.endGuard()
 
 	// A commit still under way goes first, so that none overtakes a later one.
 	limit := time.AfterFunc(max(time.Until(deadline), grace), cancelCommits)
@@ -80,7 +96,7 @@ func (g *generation) serve() {
 		g.stop(fmt.Errorf("the last commit failed, so finished messages will be delivered again: %w", err))
 	}
 	for _, p := range g.partitions {
-		g.report.emit(p.event(Revoked, g.committer.offset(p)))
+		g.report.emit(p.event(Revoked, p.committed))
 	}
 }
 

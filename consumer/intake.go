@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/lanes"
+	"github.com/mulligan/mulligan/internal/ledger"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -22,7 +22,7 @@ func (p *partition) take() *entry {
 	for range scanLimit {
 		var e *entry
 		switch {
-		case p.ready.Peek() != nil && !(newFirst && p.readable()):
+		case p.ready.Peek() != nil && (!newFirst || !p.readable()):
 			e = p.ready.Pop()
 		case p.readable():
 			var ahead *entry
@@ -30,12 +30,16 @@ func (p *partition) take() *entry {
 				continue
 			} else if ahead != nil {
 				p.charge(&e.Value, entrySize)
+				p.follow(ahead)
 				continue
 			}
+		case p.pressed() != nil:
+			p.dispatch(p.pressed())
+			continue
 		default:
 			return nil
 		}
-		if !p.defers(e) {
+		if !p.defers(e) && !p.gathers(e) {
 			return e
 		}
 	}
@@ -44,7 +48,8 @@ func (p *partition) take() *entry {
 
 // readable reports whether the next fetched message may be read.
 func (p *partition) readable() bool {
-	return len(p.chunks) > 0 && !p.full && p.entries.LastOfWhole() == nil
+	last := p.entries.LastOfWhole()
+	return len(p.chunks) > 0 && !p.full && !p.unguarded && (last == nil || last.Value.batch.openTo(last))
 }
 
 // read adds the next fetched message to its lane, and returns it with the entry
@@ -61,9 +66,11 @@ func (p *partition) read() (e, ahead *entry) {
 		p.position = c.next
 		p.retire()
 		p.refill()
+	case p.inherited.Finished(d.msg.Offset, d.msg.Key):
+		p.position = d.msg.Offset + 1
 	case p.address(e):
 		p.position = d.msg.Offset + 1
-		d.chunk = c
+		d.chunk, d.readAt = c, p.now
 		c.pins++
 		return e, p.entries.Add(e)
 	}
@@ -105,12 +112,15 @@ func (p *partition) address(e *entry) bool {
 			d.msg = d.msg.WithAttempt(attempts.Failures + 1)
 		}
 	}
+	if p.guard.Strikes(d.msg.Offset) >= crashStrikes {
+		p.troubleOf(e).verdict = errorpolicy.Unrecoverable(ErrCrashed)
+	}
 
 	switch {
 	case order == ByPartition:
 		e.Lane.Kind = lanes.Whole
 	case order == ByKey && d.msg.Key != nil:
-		e.Lane = lanes.Lane{Kind: lanes.Keyed, Key: xxhash.Sum64(d.msg.Key)}
+		e.Lane = lanes.Lane{Kind: lanes.Keyed, Key: ledger.Hash(d.msg.Key)}
 	}
 	return true
 }
@@ -126,7 +136,7 @@ func (p *partition) defers(e *entry) bool {
 		t.due = time.Time{}
 	}
 	if p.hasStrays {
-		p.hasStrays = p.g.strays.count() > 0
+		p.hasStrays = p.g.strays.any()
 		if p.g.strays.block(e, p.troubleOf(e).wake) {
 			p.park(e)
 			return true

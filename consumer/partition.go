@@ -3,10 +3,12 @@ package consumer
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/lanes"
+	"github.com/mulligan/mulligan/internal/ledger"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -20,17 +22,21 @@ type delivery struct {
 	chunk   *chunk   // that msg points into; nil once it has been copied out
 	charged int      // bytes counted against the partition
 	trouble *trouble // nil until it fails or has to wait
+	batch   *batch   // that it is part of
+	readAt  int64    // Unix seconds, as of the last upkeep
+	tried   bool     // it has been in a batch that did not settle it
 }
 
 type state uint8
 
 const (
-	queued  state = iota // behind another in its lane
-	ready                // for a worker
-	running              // in the handler, or in the chain's hooks
-	waiting              // for a timer or a stray
-	writing              // its copy or notification is with the broker
-	dropped              // left to the partition's next owner
+	queued   state = iota // behind another in its lane
+	ready                 // for a worker
+	gathered              // in a batch that waits for its first message
+	running               // in the handler, or in the chain's hooks
+	waiting               // for a timer, a stray, the breaker or an operator
+	writing               // its copy or notification is with the broker
+	dropped               // left to the partition's next owner
 )
 
 // partition is one claim's messages, from fetched bytes to settled.
@@ -53,6 +59,14 @@ type partition struct {
 	ready   lanes.Queue[delivery]
 	buffer
 
+	committed int64
+	inherited *ledger.Ledger // from the last owner
+	guard     ledger.Guard
+	unguarded bool  // the guard's mark is not stored yet, so nothing may run
+	carefulTo int64 // the guard is careful below this offset
+	batching
+	atGate atomic.Int32 // messages that a worker holds and may not run yet
+
 	calls     int  // workers that are in users' code
 	writes    int  // unconfirmed
 	submitted bool // to the pool, and not yet taken by a worker
@@ -66,6 +80,7 @@ type partition struct {
 	stamper moveheader.Stamper
 	events  []Event // to emit once mu is free
 
+	now            int64 // Unix seconds, as of the last upkeep
 	oldest, warned int64 // offsets, for upkeep
 }
 
@@ -77,7 +92,13 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	if p.order == ByPartition && p.topic.source == nil {
 		p.order = ByKey // so that a long wait does not hold up a shorter one
 	}
-	p.hasStrays = g.strays.count() > 0
+	p.committed, p.now = claim.Offset, time.Now().Unix()
+	var guard ledger.Guard
+	if p.inherited, guard = ledger.Parse(claim.Metadata, claim.Offset); g.cfg.CrashGuard {
+		p.guard, p.unguarded = guard, true
+		p.guard.Begin()
+	}
+	p.hasStrays = g.strays.any()
 	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(len(g.session.Claims())), deliver: p.receive}
 	return p
 }
@@ -105,9 +126,14 @@ func (p *partition) event(kind EventKind, offset int64) *Event {
 	return &Event{Kind: kind, Message: broker.Message{Topic: p.claim.Topic, Partition: p.claim.Partition, Offset: offset}}
 }
 
+// mayCall reports whether one more worker may take a message.
+func (p *partition) mayCall() bool {
+	return p.calls < p.maxCalls && (!p.outage() || p.calls < p.outageCalls && p.rest == nil) && p.g.live.Err() == nil
+}
+
 // schedule asks for one more worker, if there is something for it to do.
 func (p *partition) schedule() {
-	if !p.submitted && p.calls < p.maxCalls && (p.ready.Peek() != nil || p.readable()) && p.g.live.Err() == nil {
+	if !p.submitted && p.mayCall() && (p.ready.Peek() != nil || p.readable() || p.pressed() != nil) {
 		p.submitted = true
 		p.g.workers.Submit(p)
 	}
@@ -115,7 +141,7 @@ func (p *partition) schedule() {
 
 // leaveLane lets the next message in e's lane run.
 func (p *partition) leaveLane(e *entry) {
-	if next := p.entries.Leave(e); next != nil {
+	if next := p.entries.Leave(e); next != nil && next.Value.state == queued {
 		p.makeReady(next)
 	}
 }
@@ -134,6 +160,7 @@ func (p *partition) settle(e *entry) {
 
 // upkeep runs every upkeepInterval.
 func (p *partition) upkeep() {
+	p.now = time.Now().Unix()
 	p.tidyBuffer()
 	p.schedule()
 
@@ -157,10 +184,11 @@ func (p *partition) upkeep() {
 // close ends the partition's part in its generation.
 func (p *partition) close() {
 	p.closed = true
+	p.endRest()
 	for e := range p.entries.All() {
 		d := &e.Value
 		if d.state == running {
-			p.g.strays.add(p, e)
+			p.g.strays.add(p, e, d.batch.leaderOr(e))
 		} else if t := d.trouble; t != nil {
 			t.stopTimer()
 			p.g.orphans.Leave(d.msg, t.attempts)

@@ -24,6 +24,7 @@ var decisionLines = [...]string{
 	errorpolicy.ActionRetry: "message failed; retrying",
 	errorpolicy.ActionMove:  "message failed; moving it",
 	errorpolicy.ActionSkip:  "message failed; skipping it",
+	errorpolicy.ActionHold:  "message failed; holding its lane",
 }
 
 // reporter gives events to the observer and the log. No lock is held meanwhile,
@@ -92,7 +93,7 @@ func describe(kind EventKind, action errorpolicy.Action) (line string, level slo
 	switch {
 	case kind != Failed:
 		return kinds[kind].line, kinds[kind].level
-	case action == errorpolicy.ActionStop:
+	case action == errorpolicy.ActionStop || action == errorpolicy.ActionHold:
 		return decisionLines[action], slog.LevelError
 	}
 	return decisionLines[action], kinds[kind].level
@@ -111,8 +112,8 @@ func (r *reporter) attrs(ev *Event) []slog.Attr {
 	if ev.Attempts > 0 {
 		attrs = append(attrs, slog.Int("attempts", ev.Attempts))
 	}
-	if d := ev.Decision; ev.Kind == Failed {
-		attrs = append(attrs, slog.String("policy", d.Step.String()))
+	if d := ev.Decision; d.Step != nil {
+		attrs = append(attrs, slog.String("policy", d.String()))
 		if d.Wait > 0 {
 			attrs = append(attrs, slog.Duration("wait", d.Wait))
 		}

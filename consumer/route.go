@@ -3,6 +3,7 @@ package consumer
 import (
 	"fmt"
 	"hash/crc32"
+	"reflect"
 	"slices"
 
 	"github.com/mulligan/mulligan/broker"
@@ -21,7 +22,7 @@ type route struct {
 func routesOf(cfg *Config) []*route {
 	var routes []*route
 	add := func(label string, spec Route) {
-		spec.Topics = slices.Clone(spec.Topics)
+		spec.Topics, spec.Batch = slices.Clone(spec.Topics), spec.Batch.withDefaults()
 		r := &route{Route: spec, label: label}
 		// Counts stay good while each step does the same thing in the same place,
 		// so tuning a limit or a backoff does not reset the copies under way.
@@ -34,7 +35,7 @@ func routesOf(cfg *Config) []*route {
 		r.mover = moveheader.Mover{Group: cfg.Group, Topics: spec.Topics, Fingerprint: fmt.Sprintf("%08x", shape.Sum32()), IDHeader: cfg.MessageIDHeader}
 		routes = append(routes, r)
 	}
-	if main := (Route{cfg.Topics, cfg.Handler, cfg.OnError}); len(cfg.Routes) == 0 || main.Topics != nil || main.Handler != nil || len(main.OnError.Steps()) > 0 {
+	if main := (Route{cfg.Topics, cfg.Handler, cfg.Batch, cfg.OnError}); len(cfg.Routes) == 0 || !reflect.ValueOf(main).IsZero() {
 		add("", main)
 	}
 	for i, spec := range cfg.Routes {

@@ -18,16 +18,16 @@ type strays struct {
 
 type stray struct {
 	owner   *partition // that started it
-	entry   *entry
+	entry   *entry     // that its worker took: the first, of a batch
 	at      broker.Position
 	lane    lanes.Lane
 	waiting []func()
 }
 
-func (s *strays) add(p *partition, e *entry) {
+func (s *strays) add(p *partition, e, taken *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calls = append(s.calls, &stray{owner: p, entry: e, at: e.Value.msg.Position(), lane: e.Lane})
+	s.calls = append(s.calls, &stray{owner: p, entry: taken, at: e.Value.msg.Position(), lane: e.Lane})
 }
 
 // end wakes what waits for the call that p started on e.
@@ -38,7 +38,7 @@ func (s *strays) end(p *partition, e *entry) {
 		if call.owner != p || call.entry != e {
 			return false
 		}
-		waiting = call.waiting
+		waiting = append(waiting, call.waiting...)
 		return true
 	})
 	s.mu.Unlock()
@@ -66,7 +66,17 @@ func (s *strays) block(e *entry, wake func()) bool {
 func (s *strays) count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.calls)
+	workers := make(map[*entry]bool)
+	for _, call := range s.calls {
+		workers[call.entry] = true
+	}
+	return len(workers)
+}
+
+func (s *strays) any() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.calls) > 0
 }
 
 func (s *strays) err() error {
@@ -75,5 +85,5 @@ func (s *strays) err() error {
 	if len(s.calls) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%w: %d in all, the first at %v; handlers must heed their context", ErrStuck, len(s.calls), s.calls[0].at)
+	return fmt.Errorf("%w, at %v; handlers must heed their context", ErrStuck, s.calls[0].at)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/identity"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
@@ -19,9 +20,16 @@ type trouble struct {
 	attempts identity.Attempts
 	counts   [4]int // holds attempts.Steps for a chain of usual length
 
-	err       error
+	verdict error         // a failure that has yet to be judged
+	call    breaker.Call  // in which it came
+	excused bool          // the breaker has excused a failure of it
+	alone   bool          // it failed a batch by itself, and is retried so
+	since   time.Time     // of its first failure here
+	elapsed time.Duration // from then to its last
+
+	err       error // the last failure
 	decision  errorpolicy.Decision
-	undone    bool // a hook has failed, so the decision is still to be carried out
+	undone    bool // the decision is still to be carried out
 	hookTries int
 
 	move    moveheader.Move
@@ -30,6 +38,7 @@ type trouble struct {
 	unsent  int // notes that the broker has not confirmed
 
 	due     time.Time // of a retry copy
+	nextTry time.Time // zero if no timer will end the wait
 	timer   *time.Timer
 	charged bool
 }
@@ -65,6 +74,7 @@ func (p *partition) keep(e *entry, extra int) {
 // park makes e wait, holding its lane and nothing else, until it is woken.
 func (p *partition) park(e *entry) {
 	e.Value.state = waiting
+	p.troubleOf(e).nextTry = time.Time{}
 	p.copyOut(&e.Value)
 	p.keep(e, 0)
 	p.g.feeder.freed() // the partition may be blocked now
@@ -77,23 +87,46 @@ func (p *partition) wait(e *entry, d time.Duration) {
 		return
 	}
 	p.park(e)
-	if t := e.Value.trouble; t.timer == nil {
-		t.timer = time.AfterFunc(d, t.wake)
+	t := e.Value.trouble
+	if t.nextTry = time.Now().Add(d); t.timer == nil {
+		t.timer = time.AfterFunc(d, t.expire)
 	} else {
 		t.timer.Reset(d)
 	}
 }
 
-// wake takes the partition's lock, and ends a wait.
+// expire is the timer's function. It may come late, for a wait that is over.
+func (t *trouble) expire() {
+	t.wakeIf(func() bool { return !t.nextTry.IsZero() && !time.Now().Before(t.nextTry) })
+}
+
+// wake ends a wait that has no timer.
 func (t *trouble) wake() {
-	p := t.p
-	p.mu.Lock()
-	defer p.unlock()
-	if d := &t.e.Value; !p.closed && d.state == waiting && d.trouble == t {
-		p.makeReady(t.e)
-		p.refill()
-		p.schedule()
+	t.wakeIf(func() bool { return t.nextTry.IsZero() && !t.held() })
+}
+
+// wakeIf takes the partition's lock, and ends the wait if due agrees.
+func (t *trouble) wakeIf(due func() bool) {
+	t.p.mu.Lock()
+	defer t.p.unlock()
+	if t.waits() && due() {
+		t.endWait()
 	}
+}
+
+func (t *trouble) waits() bool {
+	return !t.p.closed && t.e.Value.state == waiting && t.e.Value.trouble == t
+}
+
+func (t *trouble) held() bool {
+	return t.decision.Step != nil && t.decision.Action == errorpolicy.ActionHold && !t.undone
+}
+
+func (t *trouble) endWait() {
+	t.stopTimer()
+	t.p.makeReady(t.e)
+	t.p.refill()
+	t.p.schedule()
 }
 
 func (t *trouble) stopTimer() {

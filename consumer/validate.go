@@ -3,11 +3,14 @@ package consumer
 import (
 	"errors"
 	"fmt"
+	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/ledger"
 )
 
 // mistakes collects what is wrong with a Config, so that one run shows it all.
@@ -16,6 +19,14 @@ type mistakes []error
 func (ms *mistakes) addIf(wrong bool, format string, args ...any) {
 	if wrong {
 		*ms = append(*ms, fmt.Errorf(format, args...))
+	}
+}
+
+func (ms *mistakes) addLines(prefix string, err error) {
+	if err != nil {
+		for line := range strings.Lines(err.Error()) {
+			*ms = append(*ms, errors.New(prefix+strings.TrimSpace(line)))
+		}
 	}
 }
 
@@ -31,26 +42,34 @@ func validate(cfg *Config, routes []*route, drainLimit time.Duration) error {
 	ms.addIf(cfg.CommitInterval < time.Millisecond, "CommitInterval (%v) is under 1ms", cfg.CommitInterval)
 	ms.addIf(cfg.MaxBufferedBytes < 4<<10, "MaxBufferedBytes (%d) is under 4096", cfg.MaxBufferedBytes)
 
+	ms.addIf(cfg.LedgerBytes < ledger.MinBytes || cfg.LedgerBytes > math.MaxInt16, "LedgerBytes (%d) is not between %d and %d", cfg.LedgerBytes, ledger.MinBytes, math.MaxInt16)
+	ms.addIf(cfg.RateLimit < 0 || math.IsNaN(cfg.RateLimit), "RateLimit is %v", cfg.RateLimit)
+
 	topics := topicsOf(routes)
 	var seen []string
 	for _, r := range routes {
 		ms.addIf(len(r.Topics) == 0, "%sTopics is empty", r.label)
-		ms.addIf(r.Handler == nil, "%sHandler is nil", r.label)
+		ms.checkHandler(r)
 		for _, topic := range r.Topics {
 			ms.addIf(strings.TrimSpace(topic) == "", "%sTopics has an empty topic", r.label)
 			ms.addIf(slices.Contains(seen, topic), "%sTopics has %q, which is listed already", r.label, topic)
 			seen = append(seen, topic)
 		}
-		if err := r.OnError.Validate(); err != nil {
-			for line := range strings.Lines(err.Error()) {
-				ms.addIf(true, "%sOnError: %s", r.label, strings.TrimSpace(line))
-			}
-		}
+		ms.addLines(r.label+"OnError: ", r.OnError.Validate())
 		for _, step := range r.OnError.Steps() {
 			ms.checkStep(r, &step, cfg.Order, topics)
 		}
 	}
 	return errors.Join(ms...)
+}
+
+func (ms *mistakes) checkHandler(r *route) {
+	b := &r.Batch
+	ms.addIf(r.Handler == nil && b.Handler == nil, "%sHandler is nil", r.label)
+	ms.addIf(r.Handler != nil && b.Handler != nil, "%sHandler and Batch.Handler are both set", r.label)
+	ms.addIf(r.Handler != nil && b.Handler == nil && !reflect.ValueOf(*b).IsZero(), "%sBatch has settings and no Handler", r.label)
+	ms.addIf(b.MaxMessages < 0 || b.MaxBytes < 0 || b.MaxWait < 0, "%sBatch has a negative limit", r.label)
+	ms.addLines(r.label, errorpolicy.CheckMatchers("Batch.RetryWhole", b.RetryWhole))
 }
 
 // checkStep finds the mistakes that depend on what the consumer reads.

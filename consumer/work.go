@@ -23,12 +23,15 @@ func (p *partition) Run() {
 
 	p.mu.Lock()
 	p.submitted = false
-	for turn := (workers.Turn{}); p.calls < p.maxCalls && p.g.live.Err() == nil && !turn.Over(); {
+	for turn := (workers.Turn{}); p.mayCall() && !turn.Over(); {
 		e := p.take()
 		if e == nil {
 			return
 		}
 		e.Value.state = running
+		if b := e.Value.batch; b != nil {
+			b.begin()
+		}
 		p.calls++
 		p.schedule() // the call may block
 		current = e
@@ -60,33 +63,57 @@ func (p *partition) returned(e *entry, handled bool) {
 // reports whether the message was handled.
 func (p *partition) attempt(e *entry) (handled bool) {
 	d := &e.Value
-	if d.trouble != nil && d.trouble.undone {
-		p.fail(e, nil)
+	switch t := d.trouble; {
+	case d.batch != nil:
+		p.attemptBatch(d.batch)
+		return false
+	case t != nil && (t.undone || t.verdict != nil):
+		p.fail(e)
 		return false
 	}
+	pass, ok := p.admit(e, 1)
+	if !ok {
+		p.passOn(e, func() {})
+		return false
+	}
+	failed := func(err error) {
+		p.discharge(pass, false)
+		t := p.troubleOf(e)
+		t.verdict, t.call = err, pass.call
+		p.fail(e)
+	}
+
 	var err error
 	escape.Catch(func() {
-		err = p.g.call(func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
-		handled = err == nil
-	}, func(escaped *errorpolicy.PanicError) { p.fail(e, escaped) })
+		var late bool
+		late, err = p.g.call(func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+		err, handled = markLate(err, late), err == nil
+	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })
 
 	if err != nil {
-		p.fail(e, err)
-	} else if handled && p.g.report.observer != nil {
-		p.g.report.observe(&Event{Kind: Handled, Message: d.msg})
+		failed(err)
+	} else if handled {
+		p.discharge(pass, true)
+		if p.g.report.observer != nil {
+			p.g.report.observe(&Event{Kind: Handled, Message: d.msg})
+		}
 	}
 	return handled
 }
 
-// call gives a handler its context.
-func (g *generation) call(handler func(context.Context) error) error {
+// call gives a handler its context, and reports whether it ran past its timeout.
+func (g *generation) call(handler func(context.Context) error) (late bool, err error) {
 	if g.cfg.ExecutionTimeout == 0 {
-		return handler(g.calls)
+		return false, handler(g.calls)
 	}
 	ctx, cancel := context.WithTimeout(g.calls, g.cfg.ExecutionTimeout)
 	defer cancel()
-	err := handler(ctx)
-	if err != nil && ctx.Err() != nil && !errors.Is(err, context.DeadlineExceeded) {
+	err = handler(ctx)
+	return ctx.Err() != nil, err
+}
+
+func markLate(err error, late bool) error {
+	if err != nil && late && !errors.Is(err, context.DeadlineExceeded) {
 		return &lateError{err}
 	}
 	return err

@@ -1,6 +1,7 @@
 package errorpolicy
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -59,11 +60,11 @@ func (b fixed) String() string         { return time.Duration(b).String() }
 type linear struct{ step, limit time.Duration }
 
 func (b linear) Wait(n int) time.Duration {
-	times := time.Duration(max(n, 1))
-	if b.step > b.limit/times {
+	n = max(n, 1)
+	if b.step > b.limit/time.Duration(n) {
 		return b.limit
 	}
-	return b.step * times
+	return b.step * time.Duration(n)
 }
 
 func (b linear) String() string { return fmt.Sprintf("%v more each time, up to %v", b.step, b.limit) }
@@ -91,31 +92,28 @@ func (b exponential) ceiling(n int) time.Duration {
 
 func (b exponential) String() string { return fmt.Sprintf("%v, doubling up to %v", b.first, b.limit) }
 
-// backoffMistake says what is wrong with b, or returns "".
-func backoffMistake(b Backoff) string {
-	growing := func(name string, first, limit time.Duration) string {
+// CheckBackoff returns what is wrong with b, or nil.
+func CheckBackoff(b Backoff) error {
+	growing := func(name string, first, limit time.Duration) error {
 		if first <= 0 || limit < first {
-			return fmt.Sprintf("%s(%v, %v) needs a first wait above 0 and a limit no lower", name, first, limit)
+			return fmt.Errorf("%s(%v, %v) needs a first wait above 0 and a limit no lower", name, first, limit)
 		}
-		return ""
+		return nil
+	}
+	if f, ok := b.(BackoffFunc); b == nil || ok && f == nil {
+		return errors.New("the backoff is nil")
 	}
 	switch b := b.(type) {
-	case nil:
-		return "the backoff is nil"
-	case BackoffFunc:
-		if b == nil {
-			return "the backoff is nil"
-		}
 	case fixed:
 		if b < 0 {
-			return fmt.Sprintf("Fixed(%v) is negative", b)
+			return fmt.Errorf("the backoff Fixed(%v) is negative", b)
 		}
 	case linear:
 		return growing("Linear", b.step, b.limit)
 	case exponential:
 		return growing("Exponential", b.first, b.limit)
 	}
-	return ""
+	return nil
 }
 
 // longestWait returns the most that b waits in its first n turns. It calls no

@@ -34,8 +34,8 @@ func TestASeedMakesTheDrawsRepeatable(t *testing.T) {
 
 func TestLinearGrowsToItsLimit(t *testing.T) {
 	b := ep.Linear(2*time.Second, 5*time.Second)
-	for n, want := range map[int]time.Duration{1: 2, 2: 4, 3: 5, math.MaxInt: 5} {
-		assert.Equal(t, want*time.Second, b.Wait(n))
+	for n, want := range map[int]int{1: 2, 2: 4, 3: 5, math.MaxInt: 5} {
+		assert.Equal(t, time.Duration(want)*time.Second, b.Wait(n))
 	}
 }
 

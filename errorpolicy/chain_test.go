@@ -88,7 +88,7 @@ func TestValidateNamesEachMistake(t *testing.T) {
 		`step 1 (Skip): ApplyTo is given Where("x", nil)`:        ep.Chain(ep.Skip().ApplyTo(ep.Where("x", nil))),
 		"step 1 (Retry): MaxFailedAttempts(0) is under 1":        ep.Chain(ep.Retry().MaxFailedAttempts(0)),
 		"step 1 (Retry): the backoff is nil":                     ep.Chain(ep.Retry().Backoff(nil)),
-		"step 1 (Retry): Fixed(-1s) is negative":                 ep.Chain(ep.Retry().Backoff(ep.Fixed(-time.Second))),
+		"step 1 (Retry): the backoff Fixed(-1s) is negative":     ep.Chain(ep.Retry().Backoff(ep.Fixed(-time.Second))),
 		"step 1 (Retry): Exponential(1m0s, 1s) needs":            ep.Chain(ep.Retry().Backoff(ep.Exponential(time.Minute, time.Second))),
 		"step 1 (MoveMessage): the topic is empty":               ep.Chain(ep.MoveMessage("")),
 		"step 1 (MoveMessage): Transform is given nil":           ep.Chain(ep.MoveMessage("D").Transform(nil)),

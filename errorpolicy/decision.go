@@ -28,23 +28,36 @@ const explained = 32
 // applied to this message before; missing counts are zero. The chain must be
 // valid.
 func (c ErrorPolicyChain) Decide(f Failure, counts []int) Decision {
+	return c.DecideAfter(0, f, counts)
+}
+
+// DecideAfter is Decide among the steps after the one with this number.
+func (c ErrorPolicyChain) DecideAfter(number int, f Failure, counts []int) Decision {
 	d := Decision{Step: &endOfChain, Count: 1, chain: c.rules}
 	for i := range c.rules {
 		r, count := &c.rules[i], 0
 		if i < len(counts) {
 			count = counts[i]
 		}
-		if why := r.declines(&f, count); why != accepted {
-			if i < explained {
-				d.declined[i] = why
+		why, wait := released, time.Duration(0)
+		if i >= number {
+			why = r.declines(&f, count)
+		}
+		if why == accepted && r.retries() {
+			if wait, _ = WaitOf(f.Err); wait == 0 {
+				wait = max(0, r.backoff.Wait(count+1))
 			}
-			continue
+			if r.within > 0 && wait > r.within-f.Elapsed {
+				why = outOfTime
+			}
 		}
-		d.Step, d.Count = &r.step, count+1
-		if r.retries() {
-			d.Wait = max(0, r.backoff.Wait(d.Count))
+		if why == accepted {
+			d.Step, d.Count, d.Wait = &r.step, count+1, wait
+			break
 		}
-		break
+		if i < explained {
+			d.declined[i] = why
+		}
 	}
 	return d
 }

@@ -3,6 +3,7 @@ package errorpolicy
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -14,6 +15,10 @@ type Failure struct {
 
 	// Attempts is the failures so far, with this one and those of earlier hops.
 	Attempts int
+
+	// Elapsed is the time since this consumer's first failure at the message, or
+	// since a retried function was first called.
+	Elapsed time.Duration
 }
 
 // Unrecoverable marks an error that trying again cannot cure. A failure that

@@ -66,16 +66,14 @@ func (ms matchers) String() string {
 	return strings.Join(names, " or ")
 }
 
-// mistakes lists what is wrong with the arguments of one call.
-func (ms matchers) mistakes(call string) []string {
-	var found []string
-	if len(ms) == 0 {
-		found = append(found, call+" has no matchers")
-	}
+// CheckMatchers returns an error, which calls them by name, if any of the
+// matchers could never match.
+func CheckMatchers(name string, ms []Matcher) error {
+	var errs []error
 	for _, m := range ms {
 		if m.match == nil {
-			found = append(found, fmt.Sprintf("%s is given %v, which matches nothing", call, m))
+			errs = append(errs, fmt.Errorf("%s is given %v, which matches nothing", name, m))
 		}
 	}
-	return found
+	return errors.Join(errs...)
 }

@@ -1,5 +1,7 @@
 package errorpolicy
 
+import "time"
+
 // RetryPolicy is made by [Retry].
 type RetryPolicy struct{ rule }
 
@@ -14,6 +16,13 @@ func Retry() RetryPolicy {
 // MaxFailedAttempts lets the policy apply at most n times to one message: 2
 // retries are 3 calls of the handler.
 func (p RetryPolicy) MaxFailedAttempts(n int) RetryPolicy { return RetryPolicy{p.withLimit(n)} }
+
+// Within lets the policy apply only if the retry would begin within d of the
+// first failure. A restart or a rebalance starts that time again.
+func (p RetryPolicy) Within(d time.Duration) RetryPolicy {
+	p.within = d
+	return RetryPolicy{p.mistakeIf(d <= 0, "Within needs a time above 0")}
+}
 
 // Backoff sets the wait before each retry.
 func (p RetryPolicy) Backoff(b Backoff) RetryPolicy { return RetryPolicy{p.withBackoff(b)} }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // rule holds the logic of all four policies. Its methods return a changed copy
@@ -13,6 +14,7 @@ type rule struct {
 	applyTo, exclude matchers
 	when             []func(Failure) bool
 	backoff          Backoff
+	within           time.Duration
 	mistakes         []string
 }
 
@@ -27,18 +29,21 @@ func (r rule) mistakeIf(wrong bool, mistake string) rule {
 	return r
 }
 
+func (r rule) check(err error) rule {
+	if err != nil {
+		r.mistakes = extend(r.mistakes, strings.Split(err.Error(), "\n")...)
+	}
+	return r
+}
+
 func (r rule) withApplyTo(ms matchers) rule {
 	r.applyTo = extend(r.applyTo, ms...)
-	r.mistakes = extend(r.mistakes, ms.mistakes("ApplyTo")...)
-	return r
+	return r.mistakeIf(len(ms) == 0, "ApplyTo has no matchers").check(CheckMatchers("ApplyTo", ms))
 }
 
 func (r rule) withExclude(ms matchers) rule {
 	r.exclude = extend(r.exclude, ms...)
-	if len(ms) > 0 { // excluding nothing is harmless
-		r.mistakes = extend(r.mistakes, ms.mistakes("Exclude")...)
-	}
-	return r
+	return r.check(CheckMatchers("Exclude", ms))
 }
 
 func (r rule) withWhen(agree func(Failure) bool) rule {
@@ -59,8 +64,7 @@ func (r rule) withLimit(n int) rule {
 
 func (r rule) withBackoff(b Backoff) rule {
 	r.backoff = b
-	mistake := backoffMistake(b)
-	return r.mistakeIf(mistake != "", mistake)
+	return r.check(CheckBackoff(b))
 }
 
 func (r rule) withTransform(change TransformFunc) rule {
@@ -70,9 +74,10 @@ func (r rule) withTransform(change TransformFunc) rule {
 
 func (r *rule) retries() bool { return r.step.Action == ActionRetry || r.step.RetryTopic }
 
-// acceptsAll reports whether no failure can get past r.
+// acceptsAll reports whether no failure can get past r. One that is held can,
+// when an operator releases it.
 func (r *rule) acceptsAll() bool {
-	return !r.retries() && r.step.Limit == 0 && len(r.applyTo)+len(r.exclude)+len(r.when) == 0 && len(r.mistakes) == 0
+	return !r.retries() && r.step.Action != ActionHold && r.step.Limit == 0 && len(r.applyTo)+len(r.exclude)+len(r.when) == 0 && len(r.mistakes) == 0
 }
 
 // refusal is why a policy did not accept a failure.
@@ -85,6 +90,8 @@ const (
 	excluded
 	unmatched
 	disagreed
+	outOfTime
+	released
 )
 
 var refusalText = [...]string{
@@ -93,6 +100,8 @@ var refusalText = [...]string{
 	excluded:      "Exclude matches the error",
 	unmatched:     "ApplyTo does not match the error",
 	disagreed:     "ApplyWhen disagrees",
+	outOfTime:     "its time is spent",
+	released:      "an operator passed over it",
 }
 
 // declines judges a failure of a message to which r has applied count times.
@@ -118,14 +127,17 @@ func (r *rule) declines(f *Failure, count int) refusal {
 // String describes the policy in plain words.
 func (r rule) String() string {
 	var b strings.Builder
-	b.WriteString([...]string{"stop", "retry", fmt.Sprintf("move to %q", r.step.Topic), "skip"}[r.step.Action])
+	b.WriteString([...]string{"stop", "retry", fmt.Sprintf("move to %q", r.step.Topic), "skip", "hold its lane"}[r.step.Action])
 	switch {
 	case r.step.Limit == 1:
 		b.WriteString(" once")
 	case r.step.Limit > 1:
 		fmt.Fprintf(&b, " up to %d times", r.step.Limit)
-	case r.retries():
+	case r.retries() && r.within == 0:
 		b.WriteString(" without limit")
+	}
+	if r.within > 0 {
+		fmt.Fprintf(&b, " for at most %v", r.within)
 	}
 	if len(r.applyTo) > 0 {
 		fmt.Fprintf(&b, " on %v", r.applyTo)

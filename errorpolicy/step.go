@@ -17,11 +17,12 @@ const (
 	ActionRetry
 	ActionMove
 	ActionSkip
+	ActionHold // Stop with HoldLane
 )
 
 // String returns the name of the policy.
 func (a Action) String() string {
-	return [...]string{"Stop", "Retry", "MoveMessage", "Skip"}[a]
+	return [...]string{"Stop", "Retry", "MoveMessage", "Skip", "HoldLane"}[a]
 }
 
 // PublishFunc builds a notification. A nil message publishes nothing, and its

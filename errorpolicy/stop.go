@@ -7,6 +7,14 @@ type StopPolicy struct{ rule }
 // owner of its partition meets it again.
 func Stop() StopPolicy { return StopPolicy{} }
 
+// HoldLane stops only the message's lane. The consumer goes on, and the message
+// waits, uncommitted, until an operator releases it or the partition changes
+// hands. A plain Stop passes the message to the next member, which stops too.
+func (p StopPolicy) HoldLane() StopPolicy {
+	p.step.Action = ActionHold
+	return p
+}
+
 // ApplyTo limits the policy to errors that one of the matchers selects. Calls
 // add up.
 func (p StopPolicy) ApplyTo(ms ...Matcher) StopPolicy { return StopPolicy{p.withApplyTo(ms)} }

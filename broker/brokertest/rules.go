@@ -181,6 +181,10 @@ func fetchWaits(t *trial) {
 	assert.Equal(t, []string{"0"}, values(t.messagesOf(b)))
 	assert.Equal(t, []int64{0, 1, 1}, []int64{b.From, b.Next, b.End})
 	assert.Positive(t, b.Bytes)
+
+	for _, offset := range []int64{0, 1} {
+		assert.Equal(t, broker.Batch{From: offset, Next: offset, End: 1}, receive(t, open(s, 0, offset, 0)), "a fetch for 0 bytes")
+	}
 }
 
 func commitReachesNextOwner(t *trial) {

@@ -46,7 +46,7 @@ func (f *fetcher) fetch(addr string, reads []*read, wait time.Duration, answered
 			CurrentLeaderEpoch: -1,
 			FetchOffset:        r.offset,
 			LogStartOffset:     -1,
-			PartitionMaxBytes:  int32(min(max(int(float64(r.maxBytes)/r.expansion), r.largest), maxResponseBytes)),
+			PartitionMaxBytes:  r.wireBytes(),
 		})
 	}
 
@@ -77,12 +77,24 @@ func (f *fetcher) fetch(addr string, reads []*read, wait time.Duration, answered
 	}
 }
 
+// wireBytes is how much to ask the broker for: what expands to maxBytes, and no
+// less than a batch.
+func (r *read) wireBytes() int32 {
+	if r.maxBytes == 0 {
+		return 1
+	}
+	return int32(min(max(int(float64(r.maxBytes)/r.expansion), r.largest), maxResponseBytes))
+}
+
 // receive passes on a read that has news or has failed. Otherwise it returns
 // false.
 func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 	if p.err != nil {
 		f.repair(r, p.err)
 		return true
+	}
+	if r.maxBytes == 0 {
+		p.Records = nil
 	}
 	p.Topic, p.Offset = f.claims[r.claim].Topic, r.offset
 	d, err := recordbatch.Decode(p.Fetched, recordbatch.Limits{Batch: f.cfg.MaxBatchBytes, Total: 2 * r.maxBytes})
@@ -94,8 +106,8 @@ func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 		return true
 	}
 
-	news := d.Next > r.offset || r.end < 0 || r.moved
-	r.end, r.failures, r.badCRCs, r.moved = max(p.end, d.Next), 0, 0, false
+	news := d.Next > r.offset || r.end < 0 || r.owed
+	r.end, r.failures, r.badCRCs, r.owed = max(p.end, d.Next), 0, 0, false
 	if d.Largest > 0 {
 		r.largest = d.Largest
 	}

@@ -54,10 +54,10 @@ type read struct {
 	expansion float64 // bytes retained for each byte fetched
 	failures  int     // in a row
 	badCRCs   int
-	moved     bool // the consumer has yet to hear of offset
+	owed      bool // an answer, even with no messages
 }
 
-func (r *read) behind() bool { return r.offset < r.end || r.end < 0 || r.moved }
+func (r *read) behind() bool { return r.offset < r.end || r.end < 0 || r.owed }
 
 type leaderQueue struct {
 	addr          string
@@ -77,6 +77,7 @@ func newFetcher(s *session) *fetcher {
 func (f *fetcher) ask(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
 	r := &f.reads[claim]
 	r.offset, r.maxBytes, r.deliver = offset, maxBytes, deliver
+	r.owed = maxBytes == 0
 	if offset == broker.NoOffset {
 		f.repair(r, nil)
 		return
@@ -236,7 +237,7 @@ func (f *fetcher) mend(r *read, cause error) error {
 		offset, err = f.startOf(c)
 	}
 	if err == nil {
-		r.offset, r.moved = offset, true
+		r.offset, r.owed = offset, true
 	}
 	return err
 }

@@ -69,14 +69,16 @@ func (s *session) serve() {
 	defer s.b.mu.Unlock()
 	var i int
 	for s.b.await(s.live, func() bool {
-		i = slices.IndexFunc(s.fetches, func(f fetch) bool { return !s.answered[f.claim] || f.offset < int64(len(s.log(f.claim))) })
+		i = slices.IndexFunc(s.fetches, func(f fetch) bool {
+			return !s.answered[f.claim] || f.maxBytes == 0 || f.offset < int64(len(s.log(f.claim)))
+		})
 		return i >= 0
 	}) {
 		f := s.fetches[i]
 		s.fetches, s.answered[f.claim] = slices.Delete(s.fetches, i, i+1), true
 		log := s.log(f.claim)
 		batch := broker.Batch{From: f.offset, Next: f.offset, End: int64(len(log))}
-		for ; batch.Next < batch.End; batch.Next++ {
+		for ; batch.Next < batch.End && f.maxBytes > 0; batch.Next++ {
 			size := log[batch.Next].Size() + framing
 			if batch.Bytes > 0 && batch.Bytes+size > f.maxBytes {
 				break

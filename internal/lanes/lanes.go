@@ -25,8 +25,10 @@ type Lane struct {
 
 // Entry is an unsettled message.
 type Entry[T any] struct {
-	Value T
-	Lane  Lane
+	Value   T
+	Lane    Lane
+	left    bool // the lane
+	follows bool // another in the lane
 
 	prev, next *Entry[T] // in the set
 	behind     *Entry[T] // in the lane
@@ -35,6 +37,12 @@ type Entry[T any] struct {
 
 // Behind returns the next entry in e's lane, or nil.
 func (e *Entry[T]) Behind() *Entry[T] { return e.behind }
+
+// Heads reports whether no entry is ahead of e in its lane.
+func (e *Entry[T]) Heads() bool { return !e.follows }
+
+// Left reports whether e has left its lane.
+func (e *Entry[T]) Left() bool { return e.left }
 
 // spare is how many settled entries a set keeps for reuse.
 const spare = 1024
@@ -89,15 +97,15 @@ func (s *Set[T]) Add(e *Entry[T]) (ahead *Entry[T]) {
 		ahead, s.keyed[e.Lane.Key] = s.keyed[e.Lane.Key], e
 	}
 	if ahead != nil {
-		ahead.behind = e
+		ahead.behind, e.follows = e, true
 	}
 	return ahead
 }
 
 // Leave takes e, which heads its lane, out of it, and returns the new head or
-// nil. e stays in the set, alone.
+// nil. e stays in the set, and leaving again does nothing.
 func (s *Set[T]) Leave(e *Entry[T]) (head *Entry[T]) {
-	if head = e.behind; head == nil {
+	if head = e.behind; head == nil && !e.left {
 		switch e.Lane.Kind {
 		case Alone:
 		case Whole:
@@ -106,11 +114,14 @@ func (s *Set[T]) Leave(e *Entry[T]) (head *Entry[T]) {
 			delete(s.keyed, e.Lane.Key)
 		}
 	}
-	e.behind, e.Lane = nil, Lane{}
+	if head != nil {
+		head.follows = false
+	}
+	e.behind, e.left = nil, true
 	return head
 }
 
-// Remove takes e, which is alone, out of the set for good.
+// Remove takes e, which has left its lane, out of the set for good.
 func (s *Set[T]) Remove(e *Entry[T]) {
 	if e.prev == nil {
 		s.first = e.next

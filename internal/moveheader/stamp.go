@@ -128,7 +128,8 @@ func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
 	binary.BigEndian.PutUint64(sum[:], payload.Checksum())
 	s.add(broker.HeaderMovedChecksum, hex.AppendEncode(s.text, sum[:]))
 
-	text, separator := append(s.text, mv.Mover.Fingerprint...), byte(':')
+	text, separator := s.text, byte(':')
+	text = append(text, mv.Mover.Fingerprint...)
 	for _, n := range mv.Attempts.Steps {
 		text, separator = strconv.AppendInt(append(text, separator), int64(n), 10), ','
 	}

@@ -1,0 +1,137 @@
+package consumer_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/consumer/consumertest"
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+var m0 = broker.Position{Topic: "T"}
+
+func TestPauseLetsRunningCallsFinishAndLastsThroughARebalance(t *testing.T) {
+	h := &spy{answer: func(ctx context.Context, _ broker.Message) error { return sleep(ctx, time.Second) }}
+	consumertest.Run(t, config(h.handle), func(t *testing.T, k *kit) {
+		k.Send("T", numbers(3)...)
+		k.Advance(0)
+		k.Consumer.Pause()
+		k.Advance(time.Minute)
+		k.Rebalance()
+		k.Advance(time.Minute)
+		assert.Equal(t, 1, h.count())
+		status := k.Consumer.Status()
+		assert.True(t, status.Paused)
+		assert.Zero(t, status.Partitions[0].InFlight)
+
+		k.Consumer.Resume()
+		k.Settle()
+		assert.Equal(t, numbers(3), h.values())
+	})
+}
+
+func TestTheRateLimitCountsMessages(t *testing.T) {
+	single, batched := config(new(spy).handle), new(sink).config(consumer.Unordered)
+	single.Order, batched.Batch.MaxMessages = consumer.Unordered, 10
+	for _, cfg := range []consumer.Config{single, batched} {
+		cfg.RateLimit = 50
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("T", numbers(1000)...)
+			k.Advance(10 * time.Second)
+			assert.InDelta(t, 500, len(k.Events(consumer.Handled)), 10)
+			took, err := timedShutdown(k)
+			assert.NoError(t, err)
+			assert.Zero(t, took)
+		})
+	}
+}
+
+func TestStatusShowsWhatHoldsTheCommitBack(t *testing.T) {
+	cfg := config(func(ctx context.Context, m broker.Message) error {
+		switch string(m.Value) {
+		case "fails":
+			return errA
+		case "hangs":
+			return sleep(ctx, time.Hour)
+		}
+		return nil
+	}, retry(1).Backoff(fixed(time.Hour)))
+	cfg.Order = consumer.ByKey
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		start := time.Now()
+		k.Broker.Append("T", message("a", "done"), message("b", "fails"), message("b", "behind"), message("c", "hangs"), message("d", "done"))
+		k.Advance(time.Minute)
+		assert.Equal(t, consumer.Status{Phase: consumer.Consuming, Since: start, Partitions: []consumer.PartitionStatus{{
+			Topic: "T", Committed: 1, Lag: 4, InFlight: 1, Waiting: 1, Queued: 1,
+			Oldest: []consumer.Unsettled{
+				{Position: broker.Position{Topic: "T", Offset: 1}, Activity: consumer.Waiting, Age: time.Minute, Attempts: 1, Error: "A", NextTry: start.Add(time.Hour)},
+				{Position: broker.Position{Topic: "T", Offset: 3}, Activity: consumer.Running, Age: time.Minute},
+			},
+		}}}, k.Consumer.Status())
+	})
+}
+
+func TestABlockedPartitionStillKnowsItsLag(t *testing.T) {
+	consumertest.Run(t, config(answering(errA).handle, stop().HoldLane()), func(t *testing.T, k *kit) {
+		for sent := int64(100); sent <= 300; sent += 100 {
+			k.Send("T", numbers(100)...)
+			k.Advance(10 * time.Second)
+			assert.Equal(t, sent, k.Consumer.Status().Partitions[0].Lag)
+		}
+	})
+}
+
+func TestAHeldMessageHoldsItsLaneUntilItIsReleased(t *testing.T) {
+	h := answering(errA, nil, errA, nil)
+	cfg := config(h.handle, stop().HoldLane().Publish("N", notify))
+	cfg.Order, cfg.Concurrency = consumer.ByKey, 1
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Broker.Append("T", message("a", "m0"), message("a", "behind"), message("b", "other"))
+		k.Advance(time.Hour)
+		assert.Equal(t, consumer.Held, k.Consumer.Status().Partitions[0].Oldest[0].Activity)
+		assert.ErrorContains(t, k.Consumer.Release(m0, consumer.NextStep), "no policy accepts")
+		assert.ErrorIs(t, k.Consumer.Release(broker.Position{Topic: "T", Offset: 1}, consumer.TryNow), consumer.ErrNotWaiting)
+
+		for range 2 {
+			require.NoError(t, k.Consumer.Release(m0, consumer.TryNow))
+			k.Advance(time.Hour)
+		}
+		assert.Equal(t, []string{"m0", "other", "m0", "m0", "behind"}, h.values())
+		assert.Equal(t, 3, h.seen()[3].Attempt())
+		assert.Len(t, k.Broker.Messages("N"), 2)
+		assert.ErrorIs(t, k.Consumer.Release(m0, consumer.TryNow), consumer.ErrNotWaiting)
+	})
+}
+
+func TestAReleasePassesAMessageToTheNextStepThatAccepts(t *testing.T) {
+	for name, first := range map[string]errorpolicy.Policy{"waiting": errorpolicy.Retry().Backoff(fixed(time.Hour)), "held": stop().HoldLane()} {
+		t.Run(name, func(t *testing.T) {
+			h := rejecting("m0")
+			consumertest.Run(t, config(h.handle, first, skip().ApplyTo(is(errB)), move("D")), func(t *testing.T, k *kit) {
+				k.Send("T", "m0", "m1")
+				k.Advance(time.Minute)
+				require.NoError(t, k.Consumer.Release(m0, consumer.NextStep))
+				k.Advance(2 * time.Hour)
+				assert.Equal(t, []string{"m0", "m1"}, h.values())
+				assert.Equal(t, []string{"1"}, headersOf(k.Broker.Messages("D"), "x-failed-attempts"))
+				assert.EqualValues(t, 2, k.Committed("T", 0))
+			})
+		})
+	}
+}
+
+func TestARetryCopyCanBeTriedBeforeItIsDue(t *testing.T) {
+	consumertest.Run(t, config(failsOnce, retryIn("R", time.Hour)), func(t *testing.T, k *kit) {
+		k.Send("T", "m0")
+		k.Advance(time.Minute)
+		require.NoError(t, k.Consumer.Release(broker.Position{Topic: "R"}, consumer.TryNow))
+		k.Settle()
+		assert.Equal(t, time.Minute, k.Events(consumer.Handled)[0].At)
+	})
+}

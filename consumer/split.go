@@ -1,0 +1,120 @@
+package consumer
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/escape"
+	"github.com/mulligan/mulligan/internal/pace"
+)
+
+// outagePace spaces a partition's calls while every message fails.
+// Its limit is low because
+// a run of bad messages looks the same, and each of those waits it out.
+var outagePace = errorpolicy.Exponential(10*time.Millisecond, time.Second)
+
+// failWhole runs without mu, and deals with an error that names no message.
+func (p *partition) failWhole(b *batch, pass pass, err error) {
+	p.discharge(pass, false)
+	if p.g.live.Err() != nil {
+		p.passOnBatch(b, func() {})
+		return
+	}
+	var next func()
+	alone := false
+	escape.Catch(func() {
+		whole := slices.ContainsFunc(b.route.Batch.RetryWhole, func(m errorpolicy.Matcher) bool { return m.Match(err) })
+		if alone = len(b.parts[0]) == 1 && !whole; !alone {
+			next = p.judgeWhole(b, pass.call, err, whole)
+		}
+	}, func(escaped *errorpolicy.PanicError) {
+		p.passOnBatch(b, func() {
+			p.troubleOf(b.leader()).giveUp(fmt.Errorf("a matcher failed: %w", escaped))
+		})
+	})
+	if alone {
+		p.failAlone(b, pass.call, err)
+	} else if next != nil {
+		p.passOnBatch(b, next)
+	}
+}
+
+// failAlone takes mu, and gives the chain a message that splitting has isolated.
+// Those behind it stay in the batch if the decision frees their lane.
+func (p *partition) failAlone(b *batch, call breaker.Call, err error) {
+	e := b.leader()
+	t := p.troubleOf(e)
+	retried := t.alone
+	t.verdict, t.call, t.alone = err, call, true
+
+	p.mu.Lock()
+	behind := e.Behind()
+	e.Value.batch, b.parts[0] = nil, nil
+	p.unlock()
+	p.fail(e)
+	p.mu.Lock()
+	defer p.unlock()
+
+	if p.closed {
+		return
+	}
+	if behind != nil && !behind.Heads() {
+		p.cutFrom(b, behind)
+	}
+	p.goOn(b)
+	if !retried { // the chain paces its retries
+		p.streak++
+		p.restIfOutage()
+	}
+}
+
+// outage reports whether messages keep failing alone, with none succeeding. The
+// partition then rests after each, and starts no more calls than it had then.
+func (p *partition) outage() bool { return p.streak > 1 }
+
+func (p *partition) restIfOutage() {
+	p.outageCalls = p.calls
+	if p.outage() && p.rest == nil {
+		p.rest = time.AfterFunc(outagePace.Wait(p.streak-1), func() {
+			p.mu.Lock()
+			defer p.unlock()
+			p.endRest()
+			p.schedule()
+		})
+	}
+}
+
+func (p *partition) endRest() {
+	if p.rest != nil {
+		p.rest.Stop()
+		p.rest = nil
+	}
+}
+
+// judgeWhole runs without mu, and returns what to do under it with a part that
+// failed as a whole.
+func (p *partition) judgeWhole(b *batch, call breaker.Call, err error, whole bool) func() {
+	part, leader := b.parts[0], b.leader()
+	p.troubleOf(leader).err = err
+	if excuse := p.excuse(leader, call, err); excuse != nil {
+		return func() {
+			b.resting = true
+			excuse()
+		}
+	}
+	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err})
+	if whole {
+		return func() {
+			b.retries++
+			p.proceed(b, pace.Delay(b.retries))
+		}
+	}
+	return func() {
+		half := (len(part) + 1) / 2
+		b.parts = slices.Replace(b.parts, 0, 1, part[:half:half], part[half:])
+		p.proceed(b, 0)
+	}
+}

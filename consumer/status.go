@@ -1,0 +1,174 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/moveheader"
+)
+
+// Status is a consumer at one moment. It holds no key or value of a message.
+type Status struct {
+	Phase Phase
+	Since time.Time // when the phase began
+
+	Paused         bool
+	ThrottledUntil time.Time `json:",omitzero"`
+	Breaker        breaker.State
+	Careful        bool // the crash guard is going one message at a time
+
+	Partitions []PartitionStatus
+}
+
+// Phase is where a consumer is in its life.
+type Phase string
+
+// The phases.
+const (
+	Idle        Phase = "idle"     // Run has not been called, or has returned nil
+	Starting    Phase = "starting" // it has not yet joined its group
+	Consuming   Phase = "consuming"
+	Rebalancing Phase = "rebalancing" // or waiting for a broker that is away
+	Draining    Phase = "draining"    // Run is about to return
+	Stopped     Phase = "stopped"     // Run has returned an error
+)
+
+// PartitionStatus is an assigned partition at one moment.
+type PartitionStatus struct {
+	Topic     string
+	Partition int
+	Committed int64
+
+	// Lag is the offsets from the first unsettled message to the end of the log
+	// as it was a few seconds ago at most, or -1 until that is known.
+	Lag int64
+
+	InFlight   int  // messages in the handler
+	Waiting    int  // for a retry, the breaker, a release or the broker's confirmation
+	Queued     int  // read, and behind others or waiting for a worker
+	Backlogged bool // it reads no more until some of them settle
+
+	// Oldest is the first few of the messages that hold the commit back, but for
+	// those that only queue behind one of them.
+	Oldest []Unsettled
+}
+
+// Unsettled is a message that holds a commit back.
+type Unsettled struct {
+	broker.Position
+	Activity Activity
+	Age      time.Duration // since it was read, to the second
+	Attempts int           // failures so far
+	Error    string        `json:",omitempty"` // the last, through Config.Redact
+	NextTry  time.Time     `json:",omitzero"`  // zero if no time is set
+}
+
+// Activity is what an unsettled message is doing.
+type Activity string
+
+// The activities.
+const (
+	Queued  Activity = "queued"  // for a worker or a batch
+	Running Activity = "running" // with a worker, unless calls are held back
+	Waiting Activity = "waiting" // for its next try, or for the breaker
+	Held    Activity = "held"    // for [Consumer.Release]
+	Writing Activity = "writing" // its copy or notification is unconfirmed
+)
+
+// shownUnsettled bounds PartitionStatus.Oldest.
+const shownUnsettled = 20
+
+type phase struct {
+	name       Phase
+	since      time.Time
+	generation *generation // nil if no partitions are held
+}
+
+func (c *Consumer) enter(name Phase, g *generation) {
+	next := &phase{name, time.Now(), g}
+	if last := c.phase.Load(); last != nil && last.name == name {
+		next.since = last.since
+	}
+	c.phase.Store(next)
+}
+
+// Status returns a snapshot. It is safe to call at any time, and does no I/O.
+func (c *Consumer) Status() Status {
+	now := c.phase.Load()
+	s := Status{Phase: now.name, Since: now.since, Breaker: c.cfg.Breaker.State()}
+	s.Paused, s.ThrottledUntil = c.valve.State()
+	if g := now.generation; g != nil {
+		s.Careful = g.careful.on.Load()
+		for _, p := range g.partitions {
+			s.Partitions = append(s.Partitions, p.status())
+		}
+	}
+	return s
+}
+
+// status takes mu.
+func (p *partition) status() PartitionStatus {
+	var errs []error
+	p.mu.Lock()
+	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full}
+	if p.end >= 0 {
+		s.Lag = max(0, p.end-p.firstUnsettled())
+	}
+	for e := range p.entries.All() {
+		activity := e.Value.activity()
+		switch activity {
+		case Queued:
+			s.Queued++
+		case Running:
+			s.InFlight++
+		case Waiting, Held, Writing:
+			s.Waiting++
+		}
+		if len(s.Oldest) < shownUnsettled && e.Heads() {
+			u, err := e.Value.unsettled(activity)
+			s.Oldest, errs = append(s.Oldest, u), append(errs, err)
+		}
+	}
+	atGate := min(int(p.atGate.Load()), s.InFlight)
+	s.InFlight, s.Queued = s.InFlight-atGate, s.Queued+atGate
+	p.unlock()
+
+	for i, err := range errs {
+		if err != nil {
+			s.Oldest[i].Error = moveheader.Reason(err, p.g.cfg.Redact)
+		}
+	}
+	return s
+}
+
+func (d *delivery) activity() Activity {
+	switch {
+	case d.state == running:
+		return Running
+	case d.state == writing:
+		return Writing
+	case d.state != waiting || d.batch != nil && d.batch.open:
+		return Queued
+	case d.trouble.held():
+		return Held
+	}
+	return Waiting
+}
+
+func (d *delivery) unsettled(activity Activity) (Unsettled, error) {
+	u := Unsettled{
+		Position: d.msg.Position(),
+		Activity: activity,
+		Age:      time.Since(time.Unix(d.readAt, 0)).Truncate(time.Second),
+		Attempts: d.msg.Attempt() - 1,
+	}
+	if activity == Running || d.trouble == nil { // a running message's trouble is its worker's
+		return u, nil
+	}
+	u.Attempts = d.trouble.attempts.Failures
+	if activity == Waiting {
+		u.NextTry = d.trouble.nextTry
+	}
+	return u, d.trouble.err
+}

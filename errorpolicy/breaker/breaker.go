@@ -1,0 +1,220 @@
+// Package breaker is a circuit breaker that pauses. While a dependency is down
+// it holds calls back, so that an outage spends no message's attempts.
+//
+//	db, err := breaker.New(breaker.Config{
+//		Errors: []errorpolicy.Matcher{errorpolicy.As[*net.OpError]()},
+//	})
+//
+// Give it to the consumers and function retries that use the dependency. One
+// breaker may serve many. The methods beyond [Breaker.State] are theirs.
+package breaker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+// Config describes a breaker. Only Errors is required.
+type Config struct {
+	// Errors are those that mean the dependency is down.
+	Errors []errorpolicy.Matcher
+
+	// Threshold is how many different messages or calls must fail with Errors,
+	// with no success in between, to open the breaker. Default 5.
+	Threshold int
+
+	// Backoff spaces the probes while it is open. Default 1 s, doubling up to 30 s.
+	Backoff errorpolicy.Backoff
+
+	// Patience is how long it stays open before a probe's failure counts against
+	// the message, if no other can be tried. So bad messages cannot hold it open
+	// for ever. Default 10 minutes.
+	Patience time.Duration
+}
+
+// minProbeGap keeps a backoff of zero from letting every call through.
+const minProbeGap = 10 * time.Millisecond
+
+// Breaker is safe for concurrent use.
+type Breaker struct {
+	cfg Config
+
+	// While all is well, a call costs three loads.
+	open     atomic.Bool
+	failing  atomic.Bool   // suspects is not empty
+	failures atomic.Uint64 // so far: the clock by which calls are ordered
+
+	mu        sync.Mutex
+	suspects  map[string]suspect
+	opened    time.Time
+	probes    int
+	nextProbe time.Time
+	closed    chan struct{} // when it next closes
+}
+
+type suspect struct {
+	at       uint64 // its last failure
+	repeated bool
+}
+
+// New returns a closed breaker, or every mistake in cfg.
+func New(cfg Config) (*Breaker, error) {
+	cfg.Errors = slices.Clone(cfg.Errors)
+	cfg.Threshold = cmp.Or(cfg.Threshold, 5)
+	cfg.Patience = cmp.Or(cfg.Patience, 10*time.Minute)
+	if cfg.Backoff == nil {
+		cfg.Backoff = errorpolicy.Exponential(time.Second, 30*time.Second)
+	}
+	errs := []error{errorpolicy.CheckMatchers("Errors", cfg.Errors), errorpolicy.CheckBackoff(cfg.Backoff)}
+	if len(cfg.Errors) == 0 {
+		errs = append(errs, errors.New("no errors are named: set Errors"))
+	}
+	if cfg.Threshold < 0 || cfg.Patience < 0 {
+		errs = append(errs, errors.New("neither Threshold nor Patience may be negative"))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, fmt.Errorf("breaker.Config: %w", err)
+	}
+	return &Breaker{cfg: cfg, suspects: make(map[string]suspect)}, nil
+}
+
+// State is a breaker at one moment. The zero value is closed.
+type State struct {
+	Open      bool
+	Since     time.Time `json:",omitzero"`
+	NextProbe time.Time `json:",omitzero"`
+}
+
+// State returns the breaker's state. A nil breaker is closed for ever.
+func (b *Breaker) State() State {
+	if b == nil || !b.open.Load() {
+		return State{}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return State{b.open.Load(), b.opened, b.nextProbe}
+}
+
+// Call is leave to use the dependency once. Its outcome need not be reported: a
+// probe that hangs does not delay the next. The zero value reports to nobody.
+type Call struct {
+	b     *Breaker
+	after uint64
+	probe bool
+}
+
+// Allow gives leave if the breaker is closed, or a probe is due.
+func (b *Breaker) Allow() (Call, bool) {
+	if b == nil {
+		return Call{}, true
+	}
+	call := Call{b: b, after: b.failures.Load()}
+	if !b.open.Load() {
+		return call, true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if call.probe = b.open.Load(); call.probe {
+		if time.Now().Before(b.nextProbe) {
+			return Call{}, false
+		}
+		b.planProbe()
+	}
+	return call, true
+}
+
+func (b *Breaker) planProbe() {
+	b.probes++
+	b.nextProbe = time.Now().Add(max(b.cfg.Backoff.Wait(b.probes), minProbeGap))
+}
+
+// Wait returns when [Breaker.Allow] is worth asking again, or ctx has ended.
+func (b *Breaker) Wait(ctx context.Context) {
+	b.mu.Lock()
+	open, closed, next := b.open.Load(), b.closed, b.nextProbe
+	b.mu.Unlock()
+	if open {
+		select {
+		case <-closed:
+		case <-time.After(time.Until(next)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Succeeded reports success, and returns whether that closed the breaker.
+func (c Call) Succeeded() (closed bool) {
+	b := c.b
+	if b == nil || !c.probe && !b.failing.Load() {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// A call that began before a failure may have got in ahead of the outage.
+	// It clears those that failed once, as some always do, and no others.
+	maps.DeleteFunc(b.suspects, func(_ string, s suspect) bool { return !s.repeated || s.at <= c.after })
+	b.failing.Store(len(b.suspects) > 0)
+	if closed = c.probe && b.open.Swap(false); closed {
+		close(b.closed)
+	}
+	return closed
+}
+
+// Verdict says whose fault a failure is.
+type Verdict int
+
+const (
+	// Counts means that the failure is the message's own.
+	Counts Verdict = iota
+	// Excused means that the breaker is open, so no attempt is spent.
+	Excused
+	// Overdue is Excused for a probe after Patience has run out: the failure
+	// counts if the caller has nothing else to try.
+	Overdue
+)
+
+// Failed reports a failure. id tells one message or call from another, and is
+// called only if it is needed.
+func (c Call) Failed(err error, id func() string) Verdict {
+	b := c.b
+	if b == nil || errorpolicy.IsUnrecoverable(err) {
+		return Counts
+	}
+	named := slices.ContainsFunc(b.cfg.Errors, func(m errorpolicy.Matcher) bool { return m.Match(err) })
+	if !named && !b.open.Load() {
+		return Counts
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.open.Load() && c.probe && time.Since(b.opened) >= b.cfg.Patience:
+		return Overdue
+	case b.open.Load():
+		return Excused
+	case !named:
+		return Counts
+	}
+
+	key := id()
+	_, repeated := b.suspects[key]
+	b.suspects[key] = suspect{b.failures.Add(1), repeated}
+	b.failing.Store(true)
+	if len(b.suspects) < b.cfg.Threshold {
+		return Counts
+	}
+	clear(b.suspects)
+	b.failing.Store(false)
+	b.opened, b.probes, b.closed = time.Now(), 0, make(chan struct{})
+	b.planProbe()
+	b.open.Store(true)
+	return Excused
+}

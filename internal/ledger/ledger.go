@@ -1,0 +1,134 @@
+// Package ledger is what Mulligan keeps in a commit's metadata: which messages
+// beyond the committed offset are finished, and the crash guard's notes.
+// docs/ledger.md describes the format.
+//
+// Every approximation here errs one way: it calls a finished message
+// unfinished, which repeats work and loses none.
+package ledger
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"sort"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Hash returns the hash of a message's key. The format fixes the function.
+func Hash(key []byte) uint64 { return xxhash.Sum64(key) }
+
+// Ledger says that every message below Mark is finished, but for those in its
+// ranges, and those of its keys from each key's offset on.
+type Ledger struct {
+	Mark   int64
+	keys   map[uint32]int64
+	ranges []span // ascending
+}
+
+type span struct{ from, to int64 }
+
+// Finished reports whether the message at offset needs no more handling. A nil
+// ledger knows of none.
+func (l *Ledger) Finished(offset int64, key []byte) bool {
+	if l == nil || offset >= l.Mark {
+		return false
+	}
+	if key != nil && len(l.keys) > 0 {
+		if first, ok := l.keys[uint32(Hash(key))]; ok && offset >= first {
+			return false
+		}
+	}
+	i := sort.Search(len(l.ranges), func(i int) bool { return l.ranges[i].to > offset })
+	return i == len(l.ranges) || offset < l.ranges[i].from
+}
+
+// Unfinished is a message that has been read and is not settled.
+type Unfinished struct {
+	Offset int64
+	Holds  Holds
+	Key    uint64 // its Hash, for HoldsKey
+}
+
+// Holds says which later messages must be repeated with an unfinished one, so
+// that they end up in order.
+type Holds uint8
+
+// What an unfinished message can hold.
+const (
+	HoldsItself Holds = iota
+	HoldsKey
+	HoldsPartition
+)
+
+// Progress is a partition as its owner sees it.
+type Progress struct {
+	Offset     int64                // to commit
+	Position   int64                // of the next message to read
+	Unfinished iter.Seq[Unfinished] // ascending, and all below Position
+	Inherited  *Ledger              // for what lies beyond Position
+	Guard      Guard
+}
+
+// item is a key from an offset on, or a range.
+type item struct {
+	span
+	keyed bool
+	key   uint32
+}
+
+// items returns about the first most items of p, ascending, and their mark.
+func (p *Progress) items(most int) (items []item, mark int64) {
+	seen := make(map[uint32]bool)
+	add := func(it item) {
+		switch last := len(items) - 1; {
+		case it.keyed && seen[it.key]:
+		case it.keyed:
+			seen[it.key], items = true, append(items, it)
+		case last >= 0 && !items[last].keyed && items[last].to == it.from:
+			items[last].to = it.to
+		default:
+			items = append(items, it)
+		}
+	}
+
+	run := span{p.Offset, p.Offset} // the last stretch in which nothing is finished
+	for u := range p.Unfinished {
+		if u.Offset != run.to {
+			run.from = u.Offset
+		}
+		if u.Holds == HoldsPartition || len(items) > most {
+			return items, run.from
+		}
+		run.to = u.Offset + 1
+		add(item{span{u.Offset, run.to}, u.Holds == HoldsKey, uint32(u.Key)})
+	}
+	if l := p.Inherited; l != nil && l.Mark > p.Position {
+		for _, it := range l.from(p.Position) {
+			add(it)
+		}
+		return items, l.Mark
+	}
+	if run.to == p.Position {
+		return items, run.from
+	}
+	return items, p.Position
+}
+
+// from returns l's items as they apply from an offset on, ascending.
+func (l *Ledger) from(offset int64) []item {
+	var items []item
+	for key, first := range l.keys {
+		items = append(items, item{span: span{from: max(first, offset)}, keyed: true, key: key})
+	}
+	for _, r := range l.ranges {
+		if r.to > offset {
+			items = append(items, item{span: span{max(r.from, offset), r.to}})
+		}
+	}
+	// By key too, so that unchanged progress encodes the same and is not sent again.
+	slices.SortFunc(items, func(a, b item) int {
+		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.key, b.key), cmp.Compare(a.to, b.to))
+	})
+	return items
+}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,6 +33,9 @@ type proxy struct {
 	s *scene
 
 	dials, refusedWrites atomic.Int64
+
+	// delays holds back requests by kind. Set it before a member starts.
+	delays map[kmsg.Key]time.Duration
 
 	mu      sync.Mutex
 	link    link
@@ -147,6 +151,7 @@ func (p *proxy) serve(client net.Conn, address string) {
 
 func (p *proxy) exchange(server net.Conn, request []byte) ([]byte, error) {
 	key, version := kmsg.Key(binary.BigEndian.Uint16(request)), int16(binary.BigEndian.Uint16(request[2:]))
+	time.Sleep(p.delays[key])
 	switch state := p.state(); {
 	case state == linkSilent:
 		return nil, io.ErrNoProgress

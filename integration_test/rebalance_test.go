@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -128,7 +129,15 @@ func TestAJoinDoesNotWaitForABackoff(t *testing.T) {
 
 func TestAMemberThatLostItsPartitionLeavesItAlone(t *testing.T) {
 	t.Parallel()
-	for name, result := range map[string]error{"its call succeeds": nil, "its call fails": errDeclined} {
+	for name, tc := range map[string]struct {
+		result    error
+		heartbeat time.Duration
+		slowStart time.Duration // the group's clock runs while the member reads its commits
+	}{
+		"its call succeeds":          {nil, 100 * time.Millisecond, 0},
+		"its call fails":             {errDeclined, 100 * time.Millisecond, 0},
+		"before its first heartbeat": {errDeclined, time.Second, 2 * time.Second},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			orders, dead := s.topic("orders", 1), s.topic("dead", 1)
@@ -136,9 +145,11 @@ func TestAMemberThatLostItsPartitionLeavesItAlone(t *testing.T) {
 			held := s.gate()
 			stale := s.handler(func(call) error {
 				held.pass()
-				return result
+				return tc.result
 			})
 			remote, network := s.proxied()
+			remote.kafka.HeartbeatInterval = tc.heartbeat
+			network.delays = map[kmsg.Key]time.Duration{kmsg.OffsetFetch: tc.slowStart}
 			a := remote.start(orders, stale, errorpolicy.MoveMessage(dead))
 			receive(t, held.reached, "the first call")
 
@@ -164,7 +175,7 @@ func TestAMemberThatLostItsPartitionLeavesItAlone(t *testing.T) {
 			_ = a.wait() // an error if the call outlasted its cancellation
 			s.assertCommit(orders, 10)
 			assert.Equal(t, []string{"m0"}, stale.seen())
-			assert.Empty(t, s.read(dead))
+			assert.Empty(t, values(s.read(dead)))
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -35,10 +34,3 @@ var ErrStuck = errors.New("a call is still running after the drain timeout and i
 // ErrCrashed is the failure of a message that was running at two crashes of the
 // process. It is unrecoverable. See [Config.CrashGuard].
 var ErrCrashed = errors.New("the process crashed twice while this message was running")
-
-// lateError is an error that a handler returned after its ExecutionTimeout.
-type lateError struct{ error }
-
-func (e *lateError) Error() string        { return e.error.Error() + " (after the execution timeout)" }
-func (e *lateError) Unwrap() error        { return e.error }
-func (e *lateError) Is(target error) bool { return target == context.DeadlineExceeded }

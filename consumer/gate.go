@@ -54,7 +54,7 @@ func (p *partition) waitAtGate(e *entry, n int) (pass, bool) {
 		var leave pass
 		ok := g.live.Err() == nil && g.valve.Open()
 		if ok {
-			leave.call, ok = g.cfg.Breaker.Allow()
+			leave.call, ok = g.cfg.Breaker.Allow(g.live)
 		}
 		if ok && careful {
 			leave.noted, ok = e, p.note(e)

@@ -2,9 +2,9 @@ package consumer
 
 import (
 	"context"
-	"errors"
 
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/deadline"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/workers"
 )
@@ -86,8 +86,8 @@ func (p *partition) attempt(e *entry) (handled bool) {
 	var err error
 	escape.Catch(func() {
 		var late bool
-		late, err = p.g.call(func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
-		err, handled = markLate(err, late), err == nil
+		late, err = deadline.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+		err, handled = deadline.Mark(err, late), err == nil
 	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })
 
 	if err != nil {
@@ -99,22 +99,4 @@ func (p *partition) attempt(e *entry) (handled bool) {
 		}
 	}
 	return handled
-}
-
-// call gives a handler its context, and reports whether it ran past its timeout.
-func (g *generation) call(handler func(context.Context) error) (late bool, err error) {
-	if g.cfg.ExecutionTimeout == 0 {
-		return false, handler(g.calls)
-	}
-	ctx, cancel := context.WithTimeout(g.calls, g.cfg.ExecutionTimeout)
-	defer cancel()
-	err = handler(ctx)
-	return ctx.Err() != nil, err
-}
-
-func markLate(err error, late bool) error {
-	if err != nil && late && !errors.Is(err, context.DeadlineExceeded) {
-		return &lateError{err}
-	}
-	return err
 }

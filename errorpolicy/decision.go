@@ -47,7 +47,7 @@ func (c ErrorPolicyChain) DecideAfter(number int, f Failure, counts []int) Decis
 			if wait, _ = WaitOf(f.Err); wait == 0 {
 				wait = max(0, r.backoff.Wait(count+1))
 			}
-			if r.within > 0 && wait > r.within-f.Elapsed {
+			if r.step.Within > 0 && wait > r.step.Within-f.Elapsed {
 				why = outOfTime
 			}
 		}

@@ -20,7 +20,7 @@ func (p RetryPolicy) MaxFailedAttempts(n int) RetryPolicy { return RetryPolicy{p
 // Within lets the policy apply only if the retry would begin within d of the
 // first failure. A restart or a rebalance starts that time again.
 func (p RetryPolicy) Within(d time.Duration) RetryPolicy {
-	p.within = d
+	p.step.Within = d
 	return RetryPolicy{p.mistakeIf(d <= 0, "Within needs a time above 0")}
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // rule holds the logic of all four policies. Its methods return a changed copy
@@ -14,7 +13,6 @@ type rule struct {
 	applyTo, exclude matchers
 	when             []func(Failure) bool
 	backoff          Backoff
-	within           time.Duration
 	mistakes         []string
 }
 
@@ -47,7 +45,7 @@ func (r rule) withExclude(ms matchers) rule {
 }
 
 func (r rule) withWhen(agree func(Failure) bool) rule {
-	r.when = extend(r.when, agree)
+	r.when, r.step.Conditional = extend(r.when, agree), true
 	return r.mistakeIf(agree == nil, "ApplyWhen is given nil")
 }
 
@@ -133,11 +131,11 @@ func (r rule) String() string {
 		b.WriteString(" once")
 	case r.step.Limit > 1:
 		fmt.Fprintf(&b, " up to %d times", r.step.Limit)
-	case r.retries() && r.within == 0:
+	case r.retries() && r.step.Within == 0:
 		b.WriteString(" without limit")
 	}
-	if r.within > 0 {
-		fmt.Fprintf(&b, " for at most %v", r.within)
+	if r.step.Within > 0 {
+		fmt.Fprintf(&b, " for at most %v", r.step.Within)
 	}
 	if len(r.applyTo) > 0 {
 		fmt.Fprintf(&b, " on %v", r.applyTo)

@@ -43,9 +43,11 @@ type Notification struct {
 // Step is a policy in its chain, as those who carry it out need it. It is
 // read-only.
 type Step struct {
-	Number int // from 1; 0 is the Stop that follows every chain
-	Action Action
-	Limit  int // MaxFailedAttempts; 0 is no limit
+	Number      int // from 1; 0 is the Stop that follows every chain
+	Action      Action
+	Limit       int           // MaxFailedAttempts; 0 is no limit
+	Within      time.Duration // 0 is no limit
+	Conditional bool          // it has ApplyWhen
 
 	Topic       string        // where a move writes
 	RetryTopic  bool          // the move has RetryAfter

@@ -112,13 +112,26 @@ type Call struct {
 	probe bool
 }
 
-// Allow gives leave if the breaker is closed, or a probe is due.
-func (b *Breaker) Allow() (Call, bool) {
+// Context returns ctx for the call to run in. A probe's context lends its leave
+// once, so that a retry inside a handler does not wait for the next probe.
+func (c Call) Context(ctx context.Context) context.Context {
+	if !c.probe {
+		return ctx
+	}
+	return context.WithValue(ctx, c.b, new(atomic.Bool))
+}
+
+// Allow gives leave if the breaker is closed, or a probe is due or lent by ctx.
+func (b *Breaker) Allow(ctx context.Context) (Call, bool) {
 	if b == nil {
 		return Call{}, true
 	}
 	call := Call{b: b, after: b.failures.Load()}
 	if !b.open.Load() {
+		return call, true
+	}
+	if used, ok := ctx.Value(b).(*atomic.Bool); ok && !used.Swap(true) {
+		call.probe = true
 		return call, true
 	}
 	b.mu.Lock()

@@ -26,7 +26,7 @@ func newBreaker(t *testing.T) *breaker.Breaker {
 }
 
 func allow(t *testing.T, b *breaker.Breaker) breaker.Call {
-	call, ok := b.Allow()
+	call, ok := b.Allow(t.Context())
 	require.True(t, ok)
 	return call
 }
@@ -66,7 +66,7 @@ func TestProbesBackOffUntilOneSucceeds(t *testing.T) {
 		var minutes []float64
 		var verdicts []breaker.Verdict
 		for range 4 {
-			_, ok := b.Allow()
+			_, ok := b.Allow(t.Context())
 			require.False(t, ok)
 			b.Wait(t.Context())
 			minutes, verdicts = append(minutes, time.Since(start).Minutes()), append(verdicts, fail(t, b, errDown, "a"))

@@ -80,15 +80,17 @@ func tellingType(err error) reflect.Type {
 	return t
 }
 
-// plain reports whether t is an unexported error type of errors, fmt or this
-// module, none of which says anything about a failure.
+// plain reports whether t is one of the wrappers of errors, fmt or this module,
+// none of which says anything about a failure.
 func plain(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	switch strings.TrimPrefix(t.PkgPath(), module) {
-	case "errors", "fmt", "/errorpolicy", "/consumer":
+	case "errors", "fmt", "/errorpolicy", "/consumer", "/internal/deadline":
 		return t.Name()[0] >= 'a'
+	case "/errorpolicy/retry", "/consumer/pipeline":
+		return true
 	}
 	return false
 }

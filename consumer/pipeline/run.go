@@ -1,0 +1,138 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/escape"
+)
+
+// Report tells what became of each step of one run.
+type Report struct {
+	Steps []StepReport // in the order they were added
+
+	builder *Builder
+	input   any
+	message broker.Message
+}
+
+// StepReport is one step's part in a run.
+type StepReport struct {
+	Name     string
+	State    State
+	Attempts int
+	Time     time.Duration // with the waits between attempts
+	Err      error
+
+	output any
+}
+
+// State is how a step ended.
+type State string
+
+// The states.
+const (
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Skipped   State = "skipped" // a step before it failed, or the context ended
+
+	started State = "started"
+)
+
+// StepError is the failure of a step that gave up.
+type StepError struct {
+	Step string
+	Err  error
+}
+
+func (e *StepError) Error() string { return fmt.Sprintf("step %s: %v", e.Step, e.Err) }
+func (e *StepError) Unwrap() error { return e.Err }
+
+type nameKey struct{}
+
+// StepName returns the name of the step whose function or retry hook was given
+// ctx.
+func StepName(ctx context.Context) string {
+	name, _ := ctx.Value(nameKey{}).(string)
+	return name
+}
+
+// Run runs the steps. Those that are ready start in the order they were added.
+// A failed step's dependants are skipped, and unrelated steps go on. The error
+// joins a [*StepError] for each failed step, and is nil only if all succeeded.
+func (p *Pipeline[In]) Run(ctx context.Context, input In) (*Report, error) {
+	r := &Report{builder: p.b, input: input}
+	return r, r.run(ctx)
+}
+
+// Handle is Run in the shape that consumer.JSON and consumer.Decode take. A
+// step's retries rerun no other step; a retry by the consumer's chain reruns all.
+func (p *Pipeline[In]) Handle(ctx context.Context, m broker.Message, input In) error {
+	return (&Report{builder: p.b, input: input, message: m}).run(ctx)
+}
+
+// Handler returns the consumer's handler for a pipeline of undecoded messages.
+func Handler(p *Pipeline[broker.Message]) func(context.Context, broker.Message) error {
+	return func(ctx context.Context, m broker.Message) error { return p.Handle(ctx, m, m) }
+}
+
+func (r *Report) run(ctx context.Context) error {
+	steps := r.builder.steps
+	r.Steps = make([]StepReport, len(steps))
+	for i, s := range steps {
+		r.Steps[i].Name, r.Steps[i].State = s.name, Skipped
+	}
+
+	// Only this goroutine writes a State. A step's goroutine has the rest of its report.
+	ended := make(chan int)
+	for running := 0; ; running-- {
+		for i := 0; i < len(steps) && running < max(1, r.builder.Concurrency) && ctx.Err() == nil; i++ {
+			if r.Steps[i].State == Skipped && r.succeeded(steps[i].needs) {
+				r.Steps[i].State = started
+				running++
+				go r.runStep(ctx, i, ended)
+			}
+		}
+		if running == 0 {
+			return r.err(ctx)
+		}
+		own := &r.Steps[<-ended]
+		if own.State = Succeeded; own.Err != nil {
+			own.State = Failed
+		}
+	}
+}
+
+func (r *Report) runStep(ctx context.Context, i int, ended chan<- int) {
+	own, start := &r.Steps[i], time.Now()
+	defer func() {
+		own.Time = time.Since(start)
+		ended <- i
+	}()
+	escape.Catch(func() {
+		own.Err = r.builder.steps[i].run(context.WithValue(ctx, nameKey{}, own.Name), r, own)
+	}, func(escaped *errorpolicy.PanicError) { own.Err = escaped })
+}
+
+func (r *Report) succeeded(steps []int) bool {
+	return !slices.ContainsFunc(steps, func(i int) bool { return r.Steps[i].State != Succeeded })
+}
+
+func (r *Report) err(ctx context.Context) error {
+	var errs []error
+	skipped := false
+	for _, s := range r.Steps {
+		if skipped = skipped || s.State == Skipped; s.State == Failed {
+			errs = append(errs, &StepError{s.Name, s.Err})
+		}
+	}
+	if skipped && len(errs) == 0 {
+		return fmt.Errorf("the pipeline was cut short: %w", ctx.Err())
+	}
+	return errors.Join(errs...)
+}

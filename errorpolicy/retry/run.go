@@ -1,0 +1,88 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/deadline"
+	"github.com/mulligan/mulligan/internal/pace"
+)
+
+var (
+	once Retrier
+
+	// runs tells one run from another for a breaker, which counts different ones.
+	runs atomic.Uint64
+)
+
+// Run is [Do] for a function with no result.
+func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error {
+	if r == nil {
+		r = &once
+	}
+	var (
+		start        time.Time
+		id           string
+		calls, spent int
+		last         error
+	)
+	if r.timed {
+		start = time.Now()
+	}
+	for {
+		call, err := r.admit(ctx, start)
+		if err != nil {
+			return &Error{calls, last, err}
+		}
+		late, err := deadline.Call(call.Context(ctx), r.cfg.ExecutionTimeout, f)
+		if err == nil {
+			call.Succeeded()
+			return nil
+		}
+		calls, last = calls+1, deadline.Mark(err, late)
+		// The caller's own end says nothing of the function or its dependency.
+		if ctx.Err() != nil || call.Failed(last, func() string {
+			if id == "" {
+				id = strconv.FormatUint(runs.Add(1), 10)
+			}
+			return id
+		}) == breaker.Excused {
+			continue
+		}
+
+		failure := errorpolicy.Failure{Err: last, Attempts: spent + 1}
+		if r.timed {
+			failure.Elapsed = time.Since(start)
+		}
+		d := r.chain.Decide(failure, []int{spent})
+		if d.Action != errorpolicy.ActionRetry {
+			return &Error{calls, last, nil}
+		}
+		spent++
+		if r.cfg.OnRetry != nil {
+			r.cfg.OnRetry(ctx, Attempt{calls, last, d.Wait})
+		}
+		pace.Sleep(ctx, d.Wait)
+	}
+}
+
+// admit waits for the breaker's leave.
+func (r *Retrier) admit(ctx context.Context, start time.Time) (breaker.Call, error) {
+	for b := r.cfg.Breaker; ctx.Err() == nil; b.Wait(ctx) {
+		if call, ok := b.Allow(ctx); ok {
+			return call, nil
+		}
+		if r.cfg.FailWhileOpen || r.within > 0 && b.State().NextProbe.Sub(start) > r.within {
+			return breaker.Call{}, ErrOpen
+		}
+	}
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+		return breaker.Call{}, errors.Join(ctx.Err(), cause)
+	}
+	return breaker.Call{}, ctx.Err()
+}

@@ -1,0 +1,34 @@
+// Package deadline is the execution timeout of one attempt.
+package deadline
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Call runs f, cancelling its context after timeout unless that is zero, and
+// reports whether f ran past it. It never abandons f, so attempts cannot overlap.
+func Call(ctx context.Context, timeout time.Duration, f func(context.Context) error) (late bool, err error) {
+	if timeout == 0 {
+		return false, f(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = f(ctx)
+	return errors.Is(ctx.Err(), context.DeadlineExceeded), err
+}
+
+// Mark makes a late error match context.DeadlineExceeded. Nil stays nil.
+func Mark(err error, late bool) error {
+	if err != nil && late && !errors.Is(err, context.DeadlineExceeded) {
+		return &lateError{err}
+	}
+	return err
+}
+
+type lateError struct{ error }
+
+func (e *lateError) Error() string        { return e.error.Error() + " (after the execution timeout)" }
+func (e *lateError) Unwrap() error        { return e.error }
+func (e *lateError) Is(target error) bool { return target == context.DeadlineExceeded }

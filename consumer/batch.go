@@ -19,7 +19,7 @@ func (p *partition) attemptBatch(b *batch) {
 	b.messages = nil
 	pass, ok := p.admit(b.leader(), len(messages))
 	if !ok {
-		p.passOnBatch(b, func() {})
+		p.passOnBatch(b, func() { p.putBack(b.leader()) })
 		return
 	}
 	var late, returned bool
@@ -102,6 +102,7 @@ func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) 
 		if someDone {
 			p.streak = 0
 			p.endRest()
+			p.refill()
 		}
 		p.goOn(b)
 	})

@@ -332,3 +332,29 @@ func TestABatchLargerThanTheBudgetIsCutShort(t *testing.T) {
 		})
 	})
 }
+
+func TestAPartitionReadsOnAfterARunOfBadMessages(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		s := refusing("bad", plainly)
+		consumertest.Run(t, s.config(order, move("D")), func(t *testing.T, k *kit) {
+			for _, value := range []string{"bad", "bad", "bad", "bad", "good"} {
+				k.Send("T", value)
+				k.Advance(2 * time.Second)
+			}
+			assert.Equal(t, []string{"good"}, s.written)
+		})
+	})
+}
+
+func TestAWholeBatchWaitsAsItsErrorSays(t *testing.T) {
+	for _, whole := range [][]errorpolicy.Matcher{nil, {is(errA)}} {
+		s := refusing("0", func(broker.Message) error { return errorpolicy.After(time.Minute, errA) })
+		cfg := s.config(consumer.Unordered, retry(1))
+		cfg.Batch.RetryWhole = whole
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("T", numbers(100)...)
+			k.Advance(90 * time.Second)
+			assert.Len(t, s.sizes(), 2)
+		})
+	}
+}

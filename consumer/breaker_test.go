@@ -98,7 +98,11 @@ func TestProbesRotateSoThatBadMessagesDoNotHoldItOpen(t *testing.T) {
 func TestAfterItsPatienceAProbesFailureCountsIfNothingElseCanBeTried(t *testing.T) {
 	for name, partitions := range map[string]int{"one lane": 1, "every lane": 5} {
 		t.Run(name, func(t *testing.T) {
-			cfg := config(rejecting(numbers(5)...).handle, retry(1), move("D"))
+			slowly := func(ctx context.Context, m broker.Message) error {
+				time.Sleep(2 * time.Second)
+				return rejecting(numbers(5)...).handle(ctx, m)
+			}
+			cfg := config(slowly, retry(1), move("D"))
 			cfg.Breaker = breakerOn(t)
 			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
 				k.Broker.CreateTopic("T", partitions)

@@ -78,7 +78,7 @@ func (p *partition) ask(itsTurn bool) bool {
 // blocked reports whether the partition cannot read on, however idle the workers.
 func (p *partition) blocked() bool {
 	last := p.entries.LastOfWhole()
-	if stopped := p.full || p.outage(); stopped || last == nil {
+	if stopped := p.full || p.rest != nil; stopped || last == nil {
 		return stopped
 	}
 	if b := last.Value.batch; b != nil {

@@ -60,6 +60,7 @@ func (c *committer) flush(ctx context.Context) error {
 	commits, err := c.send(ctx)
 	for errors.Is(err, broker.ErrTooLarge) && c.g.ledgerBytes.Load()/2 >= ledger.MinBytes {
 		c.g.ledgerBytes.Store(c.g.ledgerBytes.Load() / 2)
+		c.g.report.emit(&Event{Kind: CommitFailed, Err: fmt.Errorf("lowering LedgerBytes to %d: %w", c.g.ledgerBytes.Load(), err)})
 		commits, err = c.send(ctx)
 	}
 	if err != nil {

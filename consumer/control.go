@@ -34,8 +34,8 @@ const (
 // have waiting or held.
 var ErrNotWaiting = errors.New("it is not waiting or held in this consumer")
 
-// Release ends the wait of a message that [Consumer.Status] shows as waiting or
-// held. With NextStep it returns an error, and the message goes on waiting, if
+// Release ends the wait of a message that [Consumer.Status] shows as waiting,
+// held, or queued after a failure. With NextStep it returns an error, and the message goes on waiting, if
 // no later step accepts the failure.
 func (c *Consumer) Release(at broker.Position, how Release) error {
 	err := ErrNotWaiting
@@ -81,12 +81,17 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 	}
 
 	// The chain's filters are the user's code, and must not run under the lock.
-	chain, failure, counts, after := d.route.OnError, t.failure(), slices.Clone(t.attempts.Steps), 0
-	if t.decision.Step != nil {
-		after = t.decision.Number
-	}
+	chain, failure, counts, last := d.route.OnError, t.failure(), slices.Clone(t.attempts.Steps), t.decision
+	hookFails := t.undone
 	p.unlock()
-	next := chain.DecideAfter(after, failure, counts)
+	if last.Step == nil {
+		// Its failures were all excused. A step that would have it wait is passed over.
+		last = chain.Decide(failure, counts)
+	}
+	next := last
+	if hookFails || last.Action == errorpolicy.ActionRetry || last.Action == errorpolicy.ActionHold {
+		next = chain.DecideAfter(last.Number, failure, counts)
+	}
 	if next.Number == 0 {
 		return errors.New(next.Explain())
 	}
@@ -103,9 +108,14 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 	return nil
 }
 
+// releasable also holds for a failed message that is due and held back by the gate.
+func (d *delivery) releasable() bool {
+	return d.state == waiting || d.state == ready && d.trouble != nil && d.trouble.err != nil && !d.isChore()
+}
+
 func (p *partition) waitingAt(offset int64) *trouble {
 	for e := range p.entries.All() {
-		if d := &e.Value; d.msg.Offset == offset && d.state == waiting && p.g.live.Err() == nil {
+		if d := &e.Value; d.msg.Offset == offset && p.g.live.Err() == nil && d.releasable() {
 			return d.trouble
 		}
 	}

@@ -135,3 +135,42 @@ func TestARetryCopyCanBeTriedBeforeItIsDue(t *testing.T) {
 		assert.Equal(t, time.Minute, k.Events(consumer.Handled)[0].At)
 	})
 }
+
+func TestAMessageCanBePassedOnWhileCallsAreHeldBack(t *testing.T) {
+	for name, row := range map[string]struct {
+		err   error
+		pause bool
+	}{
+		"paused":       {errB, true},
+		"throttled":    {errorpolicy.Throttled(time.Hour, errB), false},
+		"breaker open": {errA, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cfg := config(answering(row.err).handle, errorpolicy.Retry(), move("D"))
+			cfg.Order, cfg.Concurrency, cfg.Breaker = consumer.ByKey, 1, breakerOn(t)
+			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+				k.Broker.Append("T", keyed(100, 100)...)
+				if k.Advance(time.Second); row.pause {
+					k.Consumer.Pause()
+				}
+				k.Advance(time.Minute)
+				assert.NotEmpty(t, k.Consumer.Status().Partitions[0].Oldest[0].Error)
+				require.NoError(t, k.Consumer.Release(m0, consumer.NextStep))
+				k.Advance(0)
+				assert.Equal(t, []string{"0"}, valuesOf(k.Broker.Messages("D")))
+			})
+		})
+	}
+}
+
+func TestARebalanceLeavesNoDebtToTheRateLimit(t *testing.T) {
+	h := new(spy)
+	cfg := config(h.handle)
+	cfg.Order, cfg.RateLimit = consumer.Unordered, 1
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Send("T", numbers(1000)...)
+		k.Rebalance()
+		k.Advance(10 * time.Second)
+		assert.Equal(t, 11, h.count())
+	})
+}

@@ -2,16 +2,26 @@ package consumer
 
 import (
 	"math"
-	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/internal/pace"
 )
+
+// gate is what a call must pass: the valve, the rate limit, the crash guard and
+// the breaker.
+//
+// A worker waits out the rate limit and the guard, which are brief. When the
+// valve or the breaker refuses, it puts the message back and is free, and the
+// partition is shut until the gatekeeper opens it.
+type gate struct {
+	idle    bool          // only the valve can refuse
+	metered chan struct{} // held by the one worker that has reserved from the limiter
+	knock   signal        // wakes the gatekeeper
+	excused excused
+}
 
 // pass is a worker's leave to call the handler once.
 type pass struct {
@@ -31,45 +41,57 @@ func newLimiter(perSecond float64, routes []*route) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(perSecond), burst)
 }
 
-// admit runs without mu. It waits until a call of n messages, e first, may
-// start. It returns false if the drain begins before that.
+// admit runs without mu, and reports whether a call of n messages, e first, may
+// start.
 func (p *partition) admit(e *entry, n int) (pass, bool) {
-	if !p.g.gated && p.g.valve.Open() {
-		return pass{}, true
+	if p.g.gate.idle {
+		return pass{}, p.g.valve.Open()
 	}
-	return p.waitAtGate(e, n)
-}
-
-func (p *partition) waitAtGate(e *entry, n int) (pass, bool) {
 	g := p.g
 	p.atGate.Add(int32(n))
 	defer p.atGate.Add(int32(-n))
-	for g.live.Err() == nil {
-		g.valve.Wait(g.live)
-		if g.limiter != nil && !pace.Sleep(g.live, g.limiter.ReserveN(time.Now(), n).Delay()) {
-			break
-		}
-		careful := g.careful.enter(g.live)
-		// Each wait above may have outlasted the answer before it.
-		var leave pass
-		ok := g.live.Err() == nil && g.valve.Open()
-		if ok {
-			leave.call, ok = g.cfg.Breaker.Allow(g.live)
-		}
-		if ok && careful {
-			leave.noted, ok = e, p.note(e)
-		}
-		if ok {
-			return leave, true
-		}
-		if careful {
-			g.careful.leave()
-		}
-		if g.cfg.Breaker != nil {
-			g.cfg.Breaker.Wait(g.live)
-		}
+	if !g.meter(n) {
+		return pass{}, false
 	}
-	return pass{}, false
+	careful := g.careful.enter(g.live)
+	var leave pass
+	ok := g.live.Err() == nil && g.valve.Open()
+	if ok {
+		leave.call, ok = g.cfg.Breaker.Allow(g.live)
+	}
+	if ok && careful {
+		leave.noted, ok = e, p.note(e)
+	}
+	if !ok && careful {
+		g.careful.leave()
+	}
+	return leave, ok
+}
+
+// meter waits until the rate limit allows n messages. Workers reserve one at a
+// time, so that a drain or a pause leaves no debt behind.
+func (g *generation) meter(n int) bool {
+	if g.limiter == nil {
+		return true
+	}
+	g.gate.metered <- struct{}{}
+	defer func() { <-g.gate.metered }()
+	if g.live.Err() != nil || !g.valve.Open() {
+		return false
+	}
+	reservation := g.limiter.ReserveN(time.Now(), n)
+	if !pace.Sleep(g.live, reservation.Delay()) {
+		reservation.Cancel()
+		return false
+	}
+	return true
+}
+
+// putBack returns an entry that was not admitted to the front of the queue.
+func (p *partition) putBack(e *entry) {
+	e.Value.state, p.shut = ready, true
+	p.ready.PushFront(e)
+	p.g.gate.knock.send()
 }
 
 // discharge runs without mu, and ends a pass when its call has returned.
@@ -78,84 +100,31 @@ func (p *partition) discharge(leave pass, succeeded bool) {
 		p.unnote(leave.noted)
 	}
 	if succeeded && leave.call.Succeeded() {
-		p.g.tendBreaker()
+		p.g.reportBreaker()
+		p.g.gate.knock.send()
 	}
 }
 
-// excuse runs without mu. If a failure is not e's fault, it returns what to do
-// with e in place of asking the chain; that needs mu.
-func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
-	g, t := p.g, p.troubleOf(e)
-	next := func() { p.makeReady(e) }
-	if wait, throttled := errorpolicy.WaitOf(err); throttled {
-		g.valve.ShutFor(wait)
-	} else {
-		verdict := call.Failed(err, func() string { return e.Value.msg.Position().String() })
-		if verdict == breaker.Counts || verdict == breaker.Overdue && t.excused && !g.hasCandidates() {
-			return nil
-		}
-		g.reportBreaker()
-		next = func() {
-			// It stands aside, so that the next probe is another lane's.
-			t.excused = true
-			p.park(e)
-			g.excused.add(t)
-		}
-	}
-	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures})
-	return next
-}
-
-// hasCandidates reports whether some message is waiting to be called.
-func (g *generation) hasCandidates() (found bool) {
-	g.each(func(p *partition) { found = found || p.submitted || p.atGate.Load() > 0 })
-	return found
-}
-
-// reportBreaker tells of a change, whoever caused it, and returns whether the
-// breaker is open.
-func (g *generation) reportBreaker() bool {
-	open := g.cfg.Breaker.State().Open
-	if g.breakerOpen.Swap(open) != open {
-		kind := BreakerClosed
-		if open {
-			kind = BreakerOpened
-		}
-		g.report.emit(&Event{Kind: kind})
-	}
-	return open
-}
-
-// tendBreaker wakes the excused messages: all once the breaker has closed, and
-// the one that has waited longest if there is nothing else to probe with.
-func (g *generation) tendBreaker() {
-	most := math.MaxInt
-	if g.reportBreaker() {
-		if most = 1; g.hasCandidates() {
+// keepGate opens the shut partitions whenever a call might be admitted.
+func (g *generation) keepGate() {
+	for round := 0; ; round++ {
+		select {
+		case <-g.live.Done():
 			return
+		case <-g.gate.knock:
+		}
+		g.valve.Wait(g.live)
+		if g.cfg.Breaker != nil {
+			g.cfg.Breaker.Wait(g.live)
+		}
+		g.wakeExcused()
+		// The first to open gets the probe, so they take turns at being first.
+		for i := range g.partitions {
+			p := g.partitions[(round+i)%len(g.partitions)]
+			p.mu.Lock()
+			p.shut = false
+			p.schedule()
+			p.unlock()
 		}
 	}
-	for _, t := range g.excused.take(most) {
-		t.wake()
-	}
-}
-
-// excused is the messages that wait for the breaker, oldest first.
-type excused struct {
-	mu      sync.Mutex
-	waiting []*trouble
-}
-
-func (x *excused) add(t *trouble) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.waiting = append(x.waiting, t)
-}
-
-func (x *excused) take(most int) (taken []*trouble) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	n := min(most, len(x.waiting))
-	taken, x.waiting = x.waiting[:n], slices.Clone(x.waiting[n:])
-	return taken
 }

@@ -58,7 +58,7 @@ func (b *batch) openTo(e *entry) bool {
 func (p *partition) gathers(e *entry) bool {
 	d := &e.Value
 	switch t := d.trouble; {
-	case d.route.Batch.Handler == nil, t != nil && (t.undone || t.verdict != nil):
+	case d.route.Batch.Handler == nil, d.isChore():
 		return false
 	case d.batch != nil:
 		p.seal(d.batch)

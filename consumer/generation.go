@@ -25,8 +25,7 @@ type generation struct {
 	feeder     *feeder
 	budget     *budget.Budget
 	careful    careful
-	excused    excused
-	gated      bool // whatever the valve says
+	gate       gate
 
 	live        context.Context // until the drain begins
 	calls       context.Context // that handlers and hooks get
@@ -42,7 +41,7 @@ func newGeneration(r *run, session broker.Session) *generation {
 	for i, claim := range session.Claims() {
 		g.partitions = append(g.partitions, newPartition(g, i, claim))
 	}
-	g.gated = r.cfg.Breaker != nil || r.limiter != nil || r.cfg.CrashGuard
+	g.gate = gate{idle: r.cfg.Breaker == nil && r.limiter == nil && !r.cfg.CrashGuard, metered: make(chan struct{}, 1), knock: newSignal()}
 	return g
 }
 
@@ -50,8 +49,9 @@ func newGeneration(r *run, session broker.Session) *generation {
 func (g *generation) serve() {
 	commits, cancelCommits := context.WithCancel(context.WithoutCancel(g.wanted))
 	defer cancelCommits()
-	var committing sync.WaitGroup
-	committing.Go(func() { g.committer.serve(commits) })
+	var aides sync.WaitGroup
+	aides.Go(func() { g.committer.serve(commits) })
+	aides.Go(g.keepGate)
 
 	for _, p := range g.partitions {
 		g.report.emit(p.event(Assigned, p.claim.Offset))
@@ -69,7 +69,9 @@ func (g *generation) serve() {
 		case <-upkeep.C:
 			g.each((*partition).upkeep)
 			g.feeder.feed()
-			g.tendBreaker()
+			if g.cfg.Breaker != nil { // a probe may hang, or be another consumer's
+				g.gate.knock.send()
+			}
 			g.tendGuard()
 		}
 	}
@@ -91,7 +93,7 @@ func (g *generation) serve() {
 	// A commit still under way goes first, so that none overtakes a later one.
 	limit := time.AfterFunc(max(time.Until(deadline), grace), cancelCommits)
 	defer limit.Stop()
-	committing.Wait()
+	aides.Wait()
 	if err := g.committer.flush(commits); err != nil && g.wanted.Err() != nil && !errors.Is(err, broker.ErrRevoked) {
 		g.stop(fmt.Errorf("the last commit failed, so finished messages will be delivered again: %w", err))
 	}

@@ -22,6 +22,10 @@ func (p *partition) take() *entry {
 	for range scanLimit {
 		var e *entry
 		switch {
+		case p.chores.Peek() != nil:
+			return p.chores.Pop()
+		case p.shut:
+			return nil
 		case p.ready.Peek() != nil && (!newFirst || !p.readable()):
 			e = p.ready.Pop()
 		case p.readable():

@@ -56,7 +56,8 @@ type partition struct {
 
 	mu      sync.Mutex
 	entries lanes.Set[delivery]
-	ready   lanes.Queue[delivery]
+	ready   lanes.Queue[delivery] // for the handler
+	chores  lanes.Queue[delivery] // for the chain, which needs no leave from the gate
 	buffer
 
 	committed int64
@@ -71,6 +72,7 @@ type partition struct {
 	writes    int  // unconfirmed
 	submitted bool // to the pool, and not yet taken by a worker
 	newFirst  bool // a lane is retrying without a wait, and the others are owed a turn
+	shut      bool // the gate has refused a call
 	hasStrays bool
 
 	sealed bool          // no write may start
@@ -133,7 +135,7 @@ func (p *partition) mayCall() bool {
 
 // schedule asks for one more worker, if there is something for it to do.
 func (p *partition) schedule() {
-	if !p.submitted && p.mayCall() && (p.ready.Peek() != nil || p.readable() || p.pressed() != nil) {
+	if !p.submitted && p.mayCall() && (p.chores.Peek() != nil || !p.shut && (p.ready.Peek() != nil || p.readable() || p.pressed() != nil)) {
 		p.submitted = true
 		p.g.workers.Submit(p)
 	}
@@ -147,8 +149,15 @@ func (p *partition) leaveLane(e *entry) {
 }
 
 func (p *partition) makeReady(e *entry) {
-	e.Value.state = ready
-	p.ready.Push(e)
+	if e.Value.state = ready; e.Value.isChore() {
+		p.chores.Push(e)
+	} else {
+		p.ready.Push(e)
+	}
+}
+
+func (d *delivery) isChore() bool {
+	return d.trouble != nil && (d.trouble.undone || d.trouble.verdict != nil)
 }
 
 // settle is the only way that the committed offset gets past a read message.

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -82,6 +83,7 @@ func (p *partition) restIfOutage() {
 			p.mu.Lock()
 			defer p.unlock()
 			p.endRest()
+			p.refill()
 			p.schedule()
 		})
 	}
@@ -106,15 +108,16 @@ func (p *partition) judgeWhole(b *batch, call breaker.Call, err error, whole boo
 		}
 	}
 	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err})
+	wait, _ := errorpolicy.WaitOf(err)
 	if whole {
 		return func() {
 			b.retries++
-			p.proceed(b, pace.Delay(b.retries))
+			p.proceed(b, cmp.Or(wait, pace.Delay(b.retries)))
 		}
 	}
 	return func() {
 		half := (len(part) + 1) / 2
 		b.parts = slices.Replace(b.parts, 0, 1, part[:half:half], part[half:])
-		p.proceed(b, 0)
+		p.proceed(b, wait)
 	}
 }

@@ -49,14 +49,14 @@ type PartitionStatus struct {
 	Queued     int  // read, and behind others or waiting for a worker
 	Backlogged bool // it reads no more until some of them settle
 
-	// Oldest is the first few of the messages that hold the commit back, but for
+	// Oldest is the first 1,000 of the messages that hold the commit back, but for
 	// those that only queue behind one of them.
 	Oldest []Unsettled
 }
 
 // Unsettled is a message that holds a commit back.
 type Unsettled struct {
-	broker.Position
+	Position broker.Position
 	Activity Activity
 	Age      time.Duration // since it was read, to the second
 	Attempts int           // failures so far
@@ -69,15 +69,15 @@ type Activity string
 
 // The activities.
 const (
-	Queued  Activity = "queued"  // for a worker or a batch
-	Running Activity = "running" // with a worker, unless calls are held back
+	Queued  Activity = "queued"  // for a worker, a batch, or calls to be allowed
+	Running Activity = "running" // with a worker
 	Waiting Activity = "waiting" // for its next try, or for the breaker
 	Held    Activity = "held"    // for [Consumer.Release]
 	Writing Activity = "writing" // its copy or notification is unconfirmed
 )
 
 // shownUnsettled bounds PartitionStatus.Oldest.
-const shownUnsettled = 20
+const shownUnsettled = 1000
 
 type phase struct {
 	name       Phase

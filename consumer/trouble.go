@@ -124,6 +124,9 @@ func (t *trouble) held() bool {
 
 func (t *trouble) endWait() {
 	t.stopTimer()
+	if t.e.Value.state == ready {
+		t.p.ready.Remove(t.e)
+	}
 	t.p.makeReady(t.e)
 	t.p.refill()
 	t.p.schedule()

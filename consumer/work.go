@@ -63,17 +63,17 @@ func (p *partition) returned(e *entry, handled bool) {
 // reports whether the message was handled.
 func (p *partition) attempt(e *entry) (handled bool) {
 	d := &e.Value
-	switch t := d.trouble; {
+	switch {
 	case d.batch != nil:
 		p.attemptBatch(d.batch)
 		return false
-	case t != nil && (t.undone || t.verdict != nil):
+	case d.isChore():
 		p.fail(e)
 		return false
 	}
 	pass, ok := p.admit(e, 1)
 	if !ok {
-		p.passOn(e, func() {})
+		p.passOn(e, func() { p.putBack(e) })
 		return false
 	}
 	failed := func(err error) {

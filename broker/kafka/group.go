@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -138,11 +139,15 @@ func (s *subscription) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	leased := time.Now()
 	claims, err := s.claims(ctx, synced.Assignments)
 	if err != nil {
 		return err
 	}
-	s.session = newSession(ctx, s, joined.GenerationID, claims, counts)
+	if time.Since(leased) >= s.cfg.SessionTimeout {
+		return errors.New("reading the commits took longer than SessionTimeout")
+	}
+	s.session = newSession(ctx, s, joined.GenerationID, claims, counts, leased)
 	return nil
 }
 

@@ -38,12 +38,12 @@ type session struct {
 	void       sync.Map   // claims whose log was made anew, so that their offsets mean nothing
 }
 
-func newSession(ctx context.Context, sub *subscription, generation int32, claims []broker.Claim, counts map[string]int) *session {
+func newSession(ctx context.Context, sub *subscription, generation int32, claims []broker.Claim, counts map[string]int, leased time.Time) *session {
 	s := &session{subscription: sub, generation: generation, member: sub.memberID, claims: claims}
 	s.live, s.cancel = context.WithCancelCause(ctx)
 	s.held, s.letGo = context.WithCancel(context.WithoutCancel(ctx))
 	s.fetches = newFetcher(s)
-	s.tasks.Go(s.heartbeats)
+	s.tasks.Go(func() { s.heartbeats(leased) })
 	s.tasks.Go(func() { s.watch(counts) })
 	return s
 }
@@ -65,16 +65,17 @@ func (s *session) close() {
 	s.tasks.Wait()
 }
 
-func (s *session) heartbeats() {
+// heartbeats keeps the membership whose timeout has been running since leased.
+func (s *session) heartbeats(leased time.Time) {
 	req := &heartbeat.Request{GroupID: s.req.Group, GenerationID: s.generation, MemberID: s.member}
 	// By the time this fires the group may have given the partitions away.
-	expiry := time.AfterFunc(s.cfg.SessionTimeout, func() {
+	expiry := time.AfterFunc(s.cfg.SessionTimeout-time.Since(leased), func() {
 		s.revoke(fmt.Errorf("no heartbeat got through for %v", s.cfg.SessionTimeout))
 	})
 	defer expiry.Stop()
 
-	for pace.Sleep(s.held, s.cfg.HeartbeatInterval) {
-		sent := time.Now()
+	for sent := leased; pace.Sleep(s.held, s.cfg.HeartbeatInterval-time.Since(sent)); {
+		sent = time.Now()
 		_, err := coordinate(s.held, s.subscription, s.cfg.SessionTimeout/2, req, func(res *heartbeat.Response) int16 { return res.ErrorCode })
 		switch {
 		case s.held.Err() != nil:

@@ -15,6 +15,9 @@ const (
 	// stuckAfter is the age at which an unsettled message makes a report degraded.
 	stuckAfter = time.Minute
 
+	// shown is how many unsettled messages a report lists for a partition.
+	shown = 10
+
 	// rebalanceGrace keeps an ordinary rebalance from failing readiness.
 	rebalanceGrace = time.Minute
 )
@@ -66,8 +69,9 @@ func judge(s consumer.Status) Report {
 		Degraded: s.Breaker.Open,
 		Status:   s,
 	}
-	for _, p := range s.Partitions {
+	for n, p := range s.Partitions {
 		r.Degraded = r.Degraded || p.Backlogged || slices.ContainsFunc(p.Oldest, stuck)
+		s.Partitions[n].Oldest = p.Oldest[:min(len(p.Oldest), shown)]
 		for i := range p.Oldest {
 			p.Oldest[i].Error = ""
 		}

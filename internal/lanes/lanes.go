@@ -166,6 +166,25 @@ func (q *Queue[T]) Push(e *Entry[T]) {
 	q.tail = e
 }
 
+// PushFront adds e at the front.
+func (q *Queue[T]) PushFront(e *Entry[T]) {
+	if q.head == nil {
+		q.tail = e
+	}
+	q.head, e.queued = e, q.head
+}
+
+// Remove takes e out, wherever it is. It walks the whole queue.
+func (q *Queue[T]) Remove(e *Entry[T]) {
+	var rest Queue[T]
+	for next := q.Pop(); next != nil; next = q.Pop() {
+		if next != e {
+			rest.Push(next)
+		}
+	}
+	*q = rest
+}
+
 // Pop takes the front entry, or returns nil.
 func (q *Queue[T]) Pop() *Entry[T] {
 	e := q.head

@@ -1,0 +1,94 @@
+package consumer
+
+import (
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
+)
+
+// excuse runs without mu. If a failure is not e's fault, it returns what to do
+// with e in place of asking the chain; that needs mu.
+func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
+	g, t := p.g, p.troubleOf(e)
+	if wait, throttled := errorpolicy.WaitOf(err); throttled {
+		g.valve.ShutFor(wait)
+	} else {
+		verdict := call.Failed(err, func() string { return e.Value.msg.Position().String() })
+		if verdict == breaker.Counts || verdict == breaker.Overdue && t.excused && !g.hasCandidate(true) {
+			return nil
+		}
+		g.reportBreaker()
+	}
+	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures})
+	return func() {
+		// It stands aside, so that the next probe is another lane's.
+		t.excused = true
+		p.park(e)
+		g.gate.excused.add(t)
+		g.gate.knock.send()
+	}
+}
+
+// hasCandidate reports whether some message is waiting to be called: any, or
+// one that has not been excused before.
+func (g *generation) hasCandidate(untried bool) (found bool) {
+	g.each(func(p *partition) {
+		if next := p.ready.Peek(); next != nil {
+			found = found || !untried || next.Value.trouble == nil || !next.Value.trouble.excused
+		} else {
+			found = found || p.submitted
+		}
+	})
+	return found
+}
+
+// reportBreaker tells of a change, whoever caused it, and returns whether the
+// breaker is open.
+func (g *generation) reportBreaker() bool {
+	open := g.cfg.Breaker.State().Open
+	if g.breakerOpen.Swap(open) != open {
+		kind := BreakerClosed
+		if open {
+			kind = BreakerOpened
+		}
+		g.report.emit(&Event{Kind: kind})
+	}
+	return open
+}
+
+// wakeExcused wakes them all if the breaker is closed, and else the one that has
+// waited longest if there is nothing else to probe with.
+func (g *generation) wakeExcused() {
+	most := math.MaxInt
+	if g.reportBreaker() {
+		if most = 1; g.hasCandidate(false) {
+			return
+		}
+	}
+	for _, t := range g.gate.excused.take(most) {
+		t.wake()
+	}
+}
+
+// excused is the messages that wait for the gate, oldest first.
+type excused struct {
+	mu      sync.Mutex
+	waiting []*trouble
+}
+
+func (x *excused) add(t *trouble) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.waiting = append(x.waiting, t)
+}
+
+func (x *excused) take(most int) (taken []*trouble) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	n := min(most, len(x.waiting))
+	taken, x.waiting = x.waiting[:n], slices.Clone(x.waiting[n:])
+	return taken
+}

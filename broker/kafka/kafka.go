@@ -1,4 +1,4 @@
-// Package kafka connects Mulligan to Apache Kafka 2.1 or later.
+// Package kafka connects Mulligan to Apache Kafka.
 //
 //	b, err := kafka.New(kafka.Config{Brokers: []string{"localhost:9092"}})
 //	defer b.Close()

@@ -1,0 +1,9 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// BreakerOpened
+	// BreakerClosed
+	// dead letters: 0
+}

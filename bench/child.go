@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime/debug"
+	"runtime/pprof"
+	"slices"
+	"strings"
+
+	"github.com/mulligan/mulligan/bench/trial"
+)
+
+// specVariable holds a child's trial.Spec.
+const specVariable = "MULLIGAN_BENCH_TRIAL"
+
+// beChild runs a trial and exits, if this process was started for one. Its
+// stderr is discarded, so errors and crashes go to stdout.
+func beChild() {
+	text, ok := os.LookupEnv(specVariable)
+	if !ok {
+		return
+	}
+	if err := runTrial(text); err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func runTrial(text string) error {
+	if err := debug.SetCrashOutput(os.Stdout, debug.CrashOptions{}); err != nil {
+		return err
+	}
+	var spec trial.Spec
+	if err := json.Unmarshal([]byte(text), &spec); err != nil {
+		return err
+	}
+	if spec.Profile != "" {
+		file, err := os.Create(spec.Profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	result, err := trial.Run(spec, contenders[spec.Peer].run)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
+}
+
+// goChild returns the command that runs spec with the runtime's default settings.
+func goChild(ctx context.Context, spec *trial.Spec) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(spec)
+	cmd := exec.CommandContext(ctx, self)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "GOGC=") || strings.HasPrefix(v, "GOMEMLIMIT=")
+	}), specVariable+"="+string(text))
+	return cmd, err
+}
+
+func resultOf(cmd *exec.Cmd) (result trial.Result, err error) {
+	out, err := cmd.Output()
+	if err == nil {
+		err = json.Unmarshal(out, &result)
+	}
+	if err != nil {
+		return result, fmt.Errorf("%w: %.2000s", err, out)
+	}
+	return result, nil
+}

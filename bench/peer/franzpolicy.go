@@ -1,0 +1,145 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/mulligan/mulligan/bench/trial"
+	"github.com/mulligan/mulligan/broker"
+)
+
+func (f *franz) call(r *kgo.Record, attempt int) error {
+	if f.Timeout > 0 {
+		_, cancel := context.WithTimeout(context.Background(), f.Timeout)
+		defer cancel()
+	}
+	if f.JSON {
+		var d trial.Document
+		if err := json.Unmarshal(r.Value, &d); err != nil {
+			return err
+		}
+	}
+	return f.Handle(int(r.Partition), r.Value, attempt)
+}
+
+// handle carries out the task's policy by hand.
+func (f *franz) handle(r *kgo.Record, c *chunk) {
+	attempt := 1
+	if f.Policy == trial.RetryTopic && r.Topic == f.Moved {
+		time.Sleep(time.Until(r.Timestamp.Add(f.Wait)))
+		attempt++
+	}
+	err := f.call(r, attempt)
+	if err == nil {
+		return
+	}
+	first := time.Now()
+	switch f.Policy {
+	case trial.Skip:
+		f.skips.note(r, err)
+	case trial.RetryTopic:
+		f.write(f.copyOf(r, err, attempt, first), c, func() {})
+	case trial.RetryOnce:
+		c.pending.Add(1)
+		time.AfterFunc(f.Wait, func() {
+			if err := f.call(r, 2); err != nil {
+				f.fail(err)
+			}
+			c.pending.Done()
+		})
+	case trial.Stuck:
+		for ; err != nil; err = f.call(r, 0) {
+			time.Sleep(f.Wait)
+		}
+	default:
+		for attempt < trial.Tries {
+			attempt++
+			if err = f.call(r, attempt); err == nil {
+				return
+			}
+		}
+		f.write(f.copyOf(r, err, attempt, first), c, func() { f.moved(r, c) })
+	}
+}
+
+func (f *franz) moved(r *kgo.Record, c *chunk) {
+	if f.Policy != trial.Publish {
+		f.Confirm(1)
+		return
+	}
+	// A promise must not block, as Produce does on a full buffer.
+	c.pending.Go(func() {
+		f.write(&kgo.Record{Topic: f.Notices, Key: r.Key, Value: notice}, c, func() { f.Confirm(1) })
+	})
+}
+
+// write keeps c from being committed until r is confirmed and then has run.
+func (f *franz) write(r *kgo.Record, c *chunk, then func()) {
+	if !f.async {
+		if err := f.client.ProduceSync(context.Background(), r).FirstErr(); err != nil {
+			panic(err)
+		}
+		then()
+		return
+	}
+	c.pending.Add(1)
+	f.client.Produce(context.Background(), r, func(_ *kgo.Record, err error) {
+		if err != nil {
+			panic(err) // before anything can commit the source
+		}
+		then()
+		c.pending.Done()
+	})
+}
+
+// copyOf gives the plain loop's copy one more header, and the other Mulligan's.
+func (f *franz) copyOf(r *kgo.Record, err error, attempts int, first time.Time) *kgo.Record {
+	out := &kgo.Record{Topic: f.Moved, Key: r.Key, Value: r.Value}
+	if !f.async {
+		out.Headers = append(slices.Clip(r.Headers), kgo.RecordHeader{Key: broker.HeaderFailureReason, Value: []byte(err.Error())})
+		return out
+	}
+
+	out.Headers = append(make([]kgo.RecordHeader, 0, len(r.Headers)+15), r.Headers...)
+	text := make([]byte, 0, 352) // all values share it
+	add := func(key string, extended []byte) {
+		out.Headers = append(out.Headers, kgo.RecordHeader{Key: key, Value: extended[len(text):]})
+		text = extended
+	}
+	number := func(b []byte, n int64) []byte { return strconv.AppendInt(b, n, 10) }
+	stamp := func(t time.Time) []byte { return t.UTC().AppendFormat(text, time.RFC3339Nano) }
+	partition := int64(r.Partition)
+
+	add("x-message-id", number(append(number(append(append(text, r.Topic...), '/'), partition), '/'), r.Offset))
+	add(broker.HeaderFailedAttempts, number(text, int64(attempts)))
+	add(broker.HeaderFailureReason, append(text, err.Error()...))
+	add(broker.HeaderFailureType, append(text, "*errors.errorString"...))
+	add(broker.HeaderFailurePolicy, append(text, "step 2 (MoveMessage)"...))
+	add(broker.HeaderFirstFailureTime, stamp(first))
+	add(broker.HeaderFailureTime, stamp(time.Now()))
+	add(broker.HeaderSourceTopic, append(text, r.Topic...))
+	add(broker.HeaderSourcePartition, number(text, partition))
+	add(broker.HeaderSourceOffset, number(text, r.Offset))
+	add(broker.HeaderSourceTimestamp, stamp(r.Timestamp))
+	add(broker.HeaderSourceGroup, append(text, f.Group...))
+	add(broker.HeaderMovedTo, append(text, f.Moved...))
+	add(broker.HeaderMovedChecksum, strconv.AppendUint(text, (&broker.Message{Key: r.Key, Value: r.Value}).Checksum(), 16))
+	add(broker.HeaderPolicyAttempts, append(text, "0badcafe:2,1"...))
+	return out
+}
+
+// skipLog samples a flood, as Mulligan's logger sums one up.
+type skipLog struct{ count atomic.Int64 }
+
+func (l *skipLog) note(r *kgo.Record, err error) {
+	if n := l.count.Add(1); n%10_000 == 1 {
+		slog.Warn("skipped", "topic", r.Topic, "partition", r.Partition, "offset", r.Offset, "error", err, "count", n)
+	}
+}

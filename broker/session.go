@@ -28,11 +28,11 @@ type Session interface {
 	Context() context.Context
 
 	// Fetch asks for about maxBytes of messages from offset on, and returns at
-	// once. deliver is called once, from another goroutine, when there is news,
-	// or never if the session ends first. The first fetch of a claim is answered
-	// even with no messages, and so is one for 0 bytes, which only learns End. A
-	// claim has one fetch open at a time; deliver may open the next, and must not
-	// block.
+	// once. deliver is called once, from another goroutine, unless the session
+	// ends first: as soon as there are messages, and after a few seconds with
+	// none. The first fetch of a claim does not wait for messages, nor does one
+	// for 0 bytes, which only learns End. A claim has one fetch open at a time;
+	// deliver may open the next, and must not block.
 	Fetch(claim int, offset int64, maxBytes int, deliver func(Batch))
 
 	// Commit stores progress, unless the partitions have passed to another

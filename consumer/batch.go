@@ -103,6 +103,8 @@ func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) 
 			p.streak = 0
 			p.endRest()
 			p.refill()
+		} else {
+			p.nothingDone(result.first.Offset)
 		}
 		p.goOn(b)
 	})

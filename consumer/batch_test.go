@@ -358,3 +358,14 @@ func TestAWholeBatchWaitsAsItsErrorSays(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOutageThatTheHandlerReportsForEachMessageIsPaced(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		s := partly(func(broker.Message) bool { return true })
+		consumertest.Run(t, s.config(order, errorpolicy.Retry()), func(t *testing.T, k *kit) {
+			k.Broker.Append("T", keyed(3000, 3000)...)
+			k.Advance(10 * time.Second)
+			assert.Less(t, len(s.sizes()), 100)
+		})
+	})
+}

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	functionretry "github.com/mulligan/mulligan/errorpolicy/retry"
 )
 
 // breakerOn opens after 5 messages have failed with errA.
@@ -172,5 +174,43 @@ func TestARetryWithinATimeGivesWayWhenThatIsSpent(t *testing.T) {
 		k.Settle()
 		assert.Equal(t, 3, h.count())
 		assert.Equal(t, 2*time.Minute, k.Events(consumer.Moved)[0].At)
+	})
+}
+
+func TestBadMessagesInEveryBatchDoNotProlongAnOutage(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		db := &dependency{breaker: breakerOn(t), nth: 1}
+		s := &sink{answer: func(_ *sink, batch []broker.Message) error {
+			err := db.call()
+			if err == nil && slices.ContainsFunc(batch, func(m broker.Message) bool { return m.Offset%200 == 199 }) {
+				return errB
+			}
+			return err
+		}}
+		cfg := s.config(order, move("D"))
+		cfg.Breaker, cfg.Batch.RetryWhole = db.breaker, []errorpolicy.Matcher{is(errA)}
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Broker.Append("T", keyed(2000, 997)...)
+			k.Advance(0)
+			assert.True(t, k.Consumer.Status().Breaker.Open, "one batch is enough messages")
+			k.Patience = 2 * time.Minute
+			k.Settle()
+			assert.Len(t, k.Broker.Messages("D"), 10)
+		})
+	})
+}
+
+func TestOneMessageDoesNotOpenABreakerThatARetryInItsHandlerShares(t *testing.T) {
+	shared := breakerOn(t)
+	inner, err := functionretry.New(functionretry.Config{Policy: retry(2), Breaker: shared})
+	require.NoError(t, err)
+	cfg := config(func(ctx context.Context, _ broker.Message) error {
+		return inner.Run(ctx, func(context.Context) error { return errA })
+	}, retry(8), move("D"))
+	cfg.Breaker = shared
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Send("T", "m0")
+		k.Settle()
+		assert.Empty(t, k.Events(consumer.BreakerOpened))
 	})
 }

@@ -16,7 +16,7 @@ func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
 	if wait, throttled := errorpolicy.WaitOf(err); throttled {
 		g.valve.ShutFor(wait)
 	} else {
-		verdict := call.Failed(err, func() string { return e.Value.msg.Position().String() })
+		verdict := g.tellBreaker(call, e, err)
 		if verdict == breaker.Counts || verdict == breaker.Overdue && t.excused && !g.hasCandidate(true) {
 			return nil
 		}
@@ -30,6 +30,10 @@ func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
 		g.gate.excused.add(t)
 		g.gate.knock.send()
 	}
+}
+
+func (g *generation) tellBreaker(call breaker.Call, e *entry, err error) breaker.Verdict {
+	return call.Failed(g.live, err, func() string { return e.Value.msg.Position().String() })
 }
 
 // hasCandidate reports whether some message is waiting to be called: any, or

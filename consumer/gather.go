@@ -33,7 +33,8 @@ type batching struct {
 	forming []*batch // one for each route at most
 
 	shrunk      int // a limit under MaxMessages, while lanes have several failures each
-	streak      int // messages that failed alone since the last success
+	streak      int // calls that have failed for different messages since the last success
+	lastFailed  int64
 	outageCalls int
 	rest        *time.Timer // set while the partition takes no work, because of the streak
 }

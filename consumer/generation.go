@@ -34,7 +34,7 @@ type generation struct {
 
 func newGeneration(r *run, session broker.Session) *generation {
 	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes)}
-	g.calls, g.cancelCalls = context.WithCancel(context.WithoutCancel(r.wanted))
+	g.calls, g.cancelCalls = context.WithCancel(r.cfg.Breaker.Enclose(context.WithoutCancel(r.wanted)))
 	g.writer = r.broker.NewWriter(r.report.notice)
 	g.feeder = newFeeder(g)
 	g.committer = newCommitter(g)

@@ -48,7 +48,7 @@ func (p *partition) failWhole(b *batch, pass pass, err error) {
 func (p *partition) failAlone(b *batch, call breaker.Call, err error) {
 	e := b.leader()
 	t := p.troubleOf(e)
-	retried := t.alone
+	offset := e.Value.msg.Offset
 	t.verdict, t.call, t.alone = err, call, true
 
 	p.mu.Lock()
@@ -66,18 +66,20 @@ func (p *partition) failAlone(b *batch, call breaker.Call, err error) {
 		p.cutFrom(b, behind)
 	}
 	p.goOn(b)
-	if !retried { // the chain paces its retries
-		p.streak++
-		p.restIfOutage()
-	}
+	p.nothingDone(offset)
 }
 
-// outage reports whether messages keep failing alone, with none succeeding. The
+// outage reports whether messages keep failing, with none succeeding. The
 // partition then rests after each, and starts no more calls than it had then.
 func (p *partition) outage() bool { return p.streak > 1 }
 
-func (p *partition) restIfOutage() {
-	p.outageCalls = p.calls
+// nothingDone counts a call in which the message at offset failed and none
+// succeeded. One message's retries count once, since the chain paces those.
+func (p *partition) nothingDone(offset int64) {
+	if p.streak > 0 && offset == p.lastFailed {
+		return
+	}
+	p.streak, p.lastFailed, p.outageCalls = p.streak+1, offset, p.calls
 	if p.outage() && p.rest == nil {
 		p.rest = time.AfterFunc(outagePace.Wait(p.streak-1), func() {
 			p.mu.Lock()
@@ -101,14 +103,26 @@ func (p *partition) endRest() {
 func (p *partition) judgeWhole(b *batch, call breaker.Call, err error, whole bool) func() {
 	part, leader := b.parts[0], b.leader()
 	p.troubleOf(leader).err = err
-	if excuse := p.excuse(leader, call, err); excuse != nil {
+	wait, throttled := errorpolicy.WaitOf(err)
+	named := p.g.cfg.Breaker.Names(err)
+	if whole && named && !throttled {
+		for _, e := range part[1:] { // it is no message's fault, so each has failed
+			if p.g.tellBreaker(call, e, err) != breaker.Counts {
+				break
+			}
+		}
+	}
+	// Any other error is worth a split even while the breaker is open: a good
+	// half will close it.
+	if !named && !throttled {
+		p.g.tellBreaker(call, leader, err)
+	} else if excuse := p.excuse(leader, call, err); excuse != nil {
 		return func() {
 			b.resting = true
 			excuse()
 		}
 	}
 	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err})
-	wait, _ := errorpolicy.WaitOf(err)
 	if whole {
 		return func() {
 			b.retries++

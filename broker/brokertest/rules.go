@@ -24,6 +24,7 @@ var rules = []struct {
 	{"closing a writer finishes every receipt once", closeFinishesReceipts},
 	{"a fetch starts at its offset and yields a message larger than it asked for", fetchFromOffset},
 	{"an open fetch is answered when a message comes", fetchWaits},
+	{"an open fetch is answered when no message comes", fetchEnds},
 	{"a commit and its metadata reach the next owner, and no other group", commitReachesNextOwner},
 	{"a member that must stop can still commit, and cannot once it has rejoined", rebalance},
 	{"a retry topic is read from its start", retryTopicIsRead},
@@ -178,12 +179,23 @@ func fetchWaits(t *trial) {
 	next := open(s, 0, 0, 1<<20)
 	t.send(topic, numbered(1)...)
 	b := receive(t, next)
+	if b.Messages == nil { // the write was slow
+		b = receive(t, open(s, 0, 0, 1<<20))
+	}
 	assert.Equal(t, []string{"0"}, values(t.messagesOf(b)))
 	assert.Equal(t, []int64{0, 1, 1}, []int64{b.From, b.Next, b.End})
 	assert.Positive(t, b.Bytes)
 
 	for _, offset := range []int64{0, 1} {
 		assert.Equal(t, broker.Batch{From: offset, Next: offset, End: 1}, receive(t, open(s, 0, offset, 0)), "a fetch for 0 bytes")
+	}
+}
+
+// A consumer that drops what it has fetched must be able to ask for it again.
+func fetchEnds(t *trial) {
+	_, s := t.join(t.topic(1))
+	for range 2 {
+		assert.Equal(t, broker.Batch{}, receive(t, open(s, 0, 0, 1<<20)))
 	}
 }
 

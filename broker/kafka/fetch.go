@@ -106,7 +106,7 @@ func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 		return true
 	}
 
-	news := d.Next > r.offset || r.end < 0 || r.owed
+	news := d.Next > r.offset || r.end < 0 || r.owed || r.offset >= p.end && time.Since(r.asked) >= quietAnswer
 	r.end, r.failures, r.badCRCs, r.owed = max(p.end, d.Next), 0, 0, false
 	if d.Largest > 0 {
 		r.largest = d.Largest

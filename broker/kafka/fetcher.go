@@ -19,6 +19,9 @@ const (
 	tailWait    = 500 * time.Millisecond
 	catchUpWait = 20 * time.Millisecond
 
+	// quietAnswer is how long a fetch stays open with no messages.
+	quietAnswer = 2 * time.Second
+
 	// checksumTries is how often a bad CRC is blamed on the network.
 	checksumTries = 3
 
@@ -48,6 +51,7 @@ type read struct {
 	offset   int64 // as asked, or where a repair has put it
 	maxBytes int
 	deliver  func(broker.Batch)
+	asked    time.Time
 
 	end       int64   // as the leader last told; -1 before that
 	largest   int     // batch of the last response
@@ -77,7 +81,7 @@ func newFetcher(s *session) *fetcher {
 func (f *fetcher) ask(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
 	r := &f.reads[claim]
 	r.offset, r.maxBytes, r.deliver = offset, maxBytes, deliver
-	r.owed = maxBytes == 0
+	r.owed, r.asked = maxBytes == 0, time.Now()
 	if offset == broker.NoOffset {
 		f.repair(r, nil)
 		return

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -15,6 +16,9 @@ const (
 
 	// framing is what a message counts for beside its bytes.
 	framing = 16
+
+	// quietAnswer is how often fetches are answered that have no messages.
+	quietAnswer = 5 * time.Second
 )
 
 type session struct {
@@ -67,6 +71,18 @@ func (s *session) log(claim int) []broker.Message {
 func (s *session) serve() {
 	s.b.mu.Lock()
 	defer s.b.mu.Unlock()
+	var quiet *time.Timer
+	quiet = time.AfterFunc(quietAnswer, func() {
+		s.b.mu.Lock()
+		defer s.b.mu.Unlock()
+		if s.live.Err() == nil {
+			clear(s.answered)
+			s.b.changed.Broadcast()
+			quiet.Reset(quietAnswer)
+		}
+	})
+	defer quiet.Stop()
+
 	var i int
 	for s.b.await(s.live, func() bool {
 		i = slices.IndexFunc(s.fetches, func(f fetch) bool {

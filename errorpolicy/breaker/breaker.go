@@ -58,7 +58,7 @@ type Breaker struct {
 	opened    time.Time
 	probes    int
 	nextProbe time.Time
-	closed    chan struct{} // when it next closes
+	changed   chan struct{} // closed when it closes, or the next probe comes sooner
 }
 
 type suspect struct {
@@ -153,11 +153,11 @@ func (b *Breaker) planProbe() {
 // Wait returns when [Breaker.Allow] is worth asking again, or ctx has ended.
 func (b *Breaker) Wait(ctx context.Context) {
 	b.mu.Lock()
-	open, closed, next := b.open.Load(), b.closed, b.nextProbe
+	open, changed, next := b.open.Load(), b.changed, b.nextProbe
 	b.mu.Unlock()
 	if open {
 		select {
-		case <-closed:
+		case <-changed:
 		case <-time.After(time.Until(next)):
 		case <-ctx.Done():
 		}
@@ -177,7 +177,7 @@ func (c Call) Succeeded() (closed bool) {
 	maps.DeleteFunc(b.suspects, func(_ string, s suspect) bool { return !s.repeated || s.at <= c.after })
 	b.failing.Store(len(b.suspects) > 0)
 	if closed = c.probe && b.open.Swap(false); closed {
-		close(b.closed)
+		close(b.changed)
 	}
 	return closed
 }
@@ -195,25 +195,49 @@ const (
 	Overdue
 )
 
-// Failed reports a failure. id tells one message or call from another, and is
-// called only if it is needed.
-func (c Call) Failed(err error, id func() string) Verdict {
-	b := c.b
-	if b == nil || errorpolicy.IsUnrecoverable(err) {
-		return Counts
+// Names reports whether err is one of the breaker's Errors.
+func (b *Breaker) Names(err error) bool {
+	return b != nil && !errorpolicy.IsUnrecoverable(err) &&
+		slices.ContainsFunc(b.cfg.Errors, func(m errorpolicy.Matcher) bool { return m.Match(err) })
+}
+
+// Enclose returns a context for calls whose failures the caller reports. Those
+// of a retry inside one are then not taken for different messages.
+func (b *Breaker) Enclose(ctx context.Context) context.Context {
+	if b == nil {
+		return ctx
 	}
-	named := slices.ContainsFunc(b.cfg.Errors, func(m errorpolicy.Matcher) bool { return m.Match(err) })
-	if !named && !b.open.Load() {
+	used := new(atomic.Bool)
+	used.Store(true)
+	return context.WithValue(ctx, b, used)
+}
+
+// Failed reports a failure, with the context that Allow was given. id tells one
+// message or call from another, and is called only if it is needed.
+func (c Call) Failed(ctx context.Context, err error, id func() string) Verdict {
+	b := c.b
+	named := b.Names(err)
+	if b == nil || !named && !b.open.Load() {
 		return Counts
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	open := b.open.Load()
+	if open && c.probe && !named {
+		// The probe told nothing of the dependency, so the next need not back off.
+		if soon := time.Now().Add(max(b.cfg.Backoff.Wait(1), minProbeGap)); soon.Before(b.nextProbe) {
+			close(b.changed)
+			b.nextProbe, b.changed = soon, make(chan struct{})
+		}
+	}
 	switch {
-	case b.open.Load() && c.probe && time.Since(b.opened) >= b.cfg.Patience:
+	case errorpolicy.IsUnrecoverable(err):
+		return Counts
+	case open && c.probe && time.Since(b.opened) >= b.cfg.Patience:
 		return Overdue
-	case b.open.Load():
+	case open:
 		return Excused
-	case !named:
+	case !named || ctx.Value(b) != nil:
 		return Counts
 	}
 
@@ -226,7 +250,7 @@ func (c Call) Failed(err error, id func() string) Verdict {
 	}
 	clear(b.suspects)
 	b.failing.Store(false)
-	b.opened, b.probes, b.closed = time.Now(), 0, make(chan struct{})
+	b.opened, b.probes, b.changed = time.Now(), 0, make(chan struct{})
 	b.planProbe()
 	b.open.Store(true)
 	return Excused

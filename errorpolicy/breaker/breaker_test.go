@@ -33,7 +33,7 @@ func allow(t *testing.T, b *breaker.Breaker) breaker.Call {
 
 func fail(t *testing.T, b *breaker.Breaker, err error, ids ...string) (last breaker.Verdict) {
 	for _, id := range ids {
-		last = allow(t, b).Failed(err, func() string { return id })
+		last = allow(t, b).Failed(t.Context(), err, func() string { return id })
 	}
 	return last
 }

@@ -46,7 +46,7 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 		}
 		calls, last = calls+1, deadline.Mark(err, late)
 		// The caller's own end says nothing of the function or its dependency.
-		if ctx.Err() != nil || call.Failed(last, func() string {
+		if ctx.Err() != nil || call.Failed(ctx, last, func() string {
 			if id == "" {
 				id = strconv.FormatUint(runs.Add(1), 10)
 			}

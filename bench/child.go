@@ -3,13 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"runtime/debug"
 	"runtime/pprof"
-	"slices"
-	"strings"
 
 	"github.com/mulligan/mulligan/bench/trial"
 )
@@ -57,27 +56,24 @@ func runTrial(text string) error {
 	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
-// goChild returns the command that runs spec with the runtime's default settings.
-func goChild(ctx context.Context, spec *trial.Spec) (*exec.Cmd, error) {
+// runChild runs spec in a new process, with the collector's default settings.
+func runChild(ctx context.Context, spec *trial.Spec) (result trial.Result, err error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	text, err := json.Marshal(spec)
+	if err != nil {
+		return result, err
+	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "GOGC=") || strings.HasPrefix(v, "GOMEMLIMIT=")
-	}), specVariable+"="+string(text))
-	return cmd, err
-}
-
-func resultOf(cmd *exec.Cmd) (result trial.Result, err error) {
+	cmd.Env = append(os.Environ(), "GOGC=100", "GOMEMLIMIT=off", specVariable+"="+string(text))
 	out, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(out, &result)
 	}
 	if err != nil {
-		return result, fmt.Errorf("%w: %.2000s", err, out)
+		return result, fmt.Errorf("%w: %.2000s", errors.Join(err, ctx.Err()), out)
 	}
 	return result, nil
 }

@@ -30,6 +30,7 @@ type cluster struct {
 	topics map[string]bool
 	groups []string
 	inputs map[shape]string
+	unused string // a dead-letter topic that no trial has had reason to write to
 }
 
 func connect(ctx context.Context, brokers string) (*cluster, error) {

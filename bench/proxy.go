@@ -40,9 +40,13 @@ func startProxies(ctx context.Context, nodes kadm.BrokerDetails) ([]string, erro
 		p.proxied = append(p.proxied, binary.BigEndian.AppendUint32([]byte(node.Host), uint32(l.Addr().(*net.TCPAddr).Port)))
 	}
 	for i, l := range listeners {
-		go p.serve(l, net.JoinHostPort(nodes[i].Host, strconv.Itoa(int(nodes[i].Port))))
+		go p.serve(l, address(nodes[i]))
 	}
 	return addresses, nil
+}
+
+func address(node kadm.BrokerDetail) string {
+	return net.JoinHostPort(node.Host, strconv.Itoa(int(node.Port)))
 }
 
 func (p proxies) serve(l net.Listener, target string) {

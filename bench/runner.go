@@ -17,6 +17,7 @@ import (
 const (
 	runTime   = time.Second
 	pilotTime = 400 * time.Millisecond
+	warmTime  = 5 * time.Second // of a JVM
 	patience  = 2 * time.Minute // with one run
 )
 
@@ -37,6 +38,8 @@ type series struct {
 	Failed  string `json:",omitempty"`
 
 	messages int64 // in each run
+	piloted  bool
+	jvm      *jvm
 }
 
 // runner runs scenarios one after another.
@@ -51,48 +54,6 @@ func (r *runner) close() (err error) {
 		err = errors.Join(err, c.close())
 	}
 	return err
-}
-
-// A venue is where a scenario runs: the harness's cluster, and the peers' way to it.
-type venue struct {
-	*cluster
-	brokers []string
-	caFile  string
-}
-
-// skipError is why something cannot run here. It does not fail the benchmark.
-type skipError string
-
-func (e skipError) Error() string { return string(e) }
-
-// venue lasts until ctx ends.
-func (r *runner) venue(ctx context.Context, way route) (v venue, err error) {
-	brokers := r.brokers
-	if way == delayed {
-		brokers = cmp.Or(r.threeBrokers, brokers)
-	}
-	if r.clusters[brokers] == nil {
-		c, err := connect(ctx, brokers)
-		if err != nil {
-			return v, err
-		}
-		r.clusters[brokers] = c
-	}
-	v.cluster = r.clusters[brokers]
-	v.brokers = v.seeds
-	switch way {
-	case overTLS:
-		if r.tlsBrokers == "" || r.tlsCA == "" {
-			return v, skipError("it needs -tls-brokers and -tls-ca")
-		}
-		v.brokers, v.caFile = strings.Split(r.tlsBrokers, ","), r.tlsCA
-	case delayed:
-		if len(v.nodes) < 3 {
-			return v, skipError("it needs -three-brokers")
-		}
-		v.brokers, err = startProxies(ctx, v.nodes)
-	}
-	return v, err
 }
 
 // scaled shrinks or grows a scenario's sizes and periods by -scale.
@@ -125,8 +86,13 @@ func (r *runner) run(ctx context.Context, s scenario) (*outcome, error) {
 	}
 
 	for _, name := range s.peers {
-		out.Series = append(out.Series, &series{Peer: name, messages: s.exactly})
+		out.Series = append(out.Series, &series{Peer: name})
 	}
+	defer func() {
+		for _, p := range out.Series {
+			p.jvm.stop()
+		}
+	}()
 	rounds := 5
 	if s.wide() {
 		rounds = 3
@@ -153,83 +119,74 @@ func (r *runner) run(ctx context.Context, s scenario) (*outcome, error) {
 
 func (s scenario) wide() bool { return strings.HasPrefix(s.name, "wide/") }
 
-// round adds a run to p. Before the first, a pilot finds how much p can read.
+// round adds a run to p.
 func (r *runner) round(ctx context.Context, v venue, s scenario, p *series) error {
 	began := time.Now()
 	spec := trial.Spec{Task: s.task, Peer: p.Peer, Brokers: v.brokers, CAFile: v.caFile, Partitions: s.shape.partitions}
-	if s.task.Live > 0 {
-		p.messages = s.shape.messages
-	} else if p.messages == 0 && r.scale <= tiny {
-		p.messages = min(s.shape.messages, 800)
-		if s.task.FailPercent == 0 && s.task.Sleep == 0 {
-			p.messages = s.shape.messages
-		}
-	} else if p.messages == 0 {
-		pilot := spec
-		pilot.Pilot = r.period(pilotTime)
-		result, err := r.trial(ctx, v, s.shape, pilot, s.shape.messages)
-		if err != nil {
+	if len(p.Runs) == 0 {
+		if err := r.warmUp(ctx, v, s, spec, p); err != nil {
 			return err
 		}
-		p.messages = min(s.shape.messages, int64(result.Rate()*r.period(runTime).Seconds()))
 	}
 
 	if r.cpuProfile != "" {
 		name := fmt.Sprintf("%s.%s.%d.pprof", strings.ReplaceAll(s.name, "/", "-"), p.Peer, len(p.Runs)+1)
 		spec.Profile = filepath.Join(r.cpuProfile, name)
 	}
-	result, err := r.trial(ctx, v, s.shape, spec, p.messages)
+	result, err := v.trial(ctx, s.shape, spec, p.jvm, p.messages)
 	if err != nil {
 		return err
 	}
 	p.Runs = append(p.Runs, result)
+	if p.piloted && result.Elapsed < r.runTime(p)*3/4 { // the pilot was slow
+		r.size(p, s, result)
+	}
 	fmt.Fprintf(r.progress, "%s %s: %d messages in %.2f s (%.1f s in all)\n",
 		s.name, p.Peer, result.Messages, result.Elapsed.Seconds(), time.Since(began).Seconds())
 	return nil
 }
 
-// trial has a new process read the last messages of a shape's topic, and checks it.
-func (r *runner) trial(ctx context.Context, v venue, s shape, spec trial.Spec, messages int64) (result trial.Result, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if err := v.prepare(ctx, s, &spec, messages); err != nil {
-		return result, err
+// warmUp starts and warms p's JVM, if it has one, and sizes its runs by a pilot.
+func (r *runner) warmUp(ctx context.Context, v venue, s scenario, spec trial.Spec, p *series) (err error) {
+	pilots := []time.Duration{pilotTime}
+	if folder := contenders[p.Peer].java; folder != "" {
+		if p.jvm, err = startJVM(ctx, folder); err != nil {
+			return err
+		}
+		pilots = []time.Duration{warmTime, runTime}
 	}
-	cmd, err := goChild(ctx, &spec)
-	if err != nil {
-		return result, err
+	all := s.shape.messages
+	switch {
+	case s.exactly > 0:
+		p.messages = s.exactly
+	case s.task.Live > 0:
+		p.messages = all
+	case r.scale <= tiny && (s.task.FailPercent > 1 || s.task.Sleep > 0):
+		p.messages = min(all, 80)
+	case r.scale <= tiny:
+		p.messages = all
+	default:
+		for _, length := range pilots {
+			spec.Pilot = r.period(length)
+			result, err := v.trial(ctx, s.shape, spec, p.jvm, all)
+			if err != nil {
+				return err
+			}
+			r.size(p, s, result)
+		}
 	}
-	fed := make(chan error, 1)
-	if spec.Live > 0 {
-		go func() { fed <- v.feed(ctx, &spec, s) }()
-	} else {
-		fed <- nil
-	}
-	result, err = resultOf(cmd)
-	if err = errors.Join(err, <-fed); err == nil && spec.Pilot == 0 && !contenders[spec.Peer].limit {
-		err = v.check(ctx, &spec, s)
-	}
-	return result, errors.Join(err, v.drop(ctx, spec.Moved, spec.Notices))
+	return nil
 }
 
-// prepare makes a trial's topics and group, and puts them in spec.
-func (c *cluster) prepare(ctx context.Context, s shape, spec *trial.Spec, messages int64) (err error) {
-	spec.To = s.messages / int64(s.partitions)
-	spec.From = spec.To - max(1, messages/int64(s.partitions))
-	s.expect(spec)
-	if spec.Live > 0 {
-		spec.Topic, err = c.create(ctx, "live", s.partitions)
-	} else {
-		spec.Topic, err = c.input(ctx, s)
+// size gives p as many messages as it would read in one run at this rate.
+func (r *runner) size(p *series, s scenario, last trial.Result) {
+	p.messages, p.piloted = min(s.shape.messages, int64(last.Rate()*r.runTime(p).Seconds())), true
+}
+
+// runTime is longer for a JVM, whose threads take a while to start.
+func (r *runner) runTime(p *series) time.Duration {
+	if p.jvm != nil {
+		return r.period(runTime * 3 / 2)
 	}
-	if err == nil {
-		spec.Moved, err = c.create(ctx, "moved", standard.partitions)
-	}
-	if err == nil && spec.Policy == trial.Publish {
-		spec.Notices, err = c.create(ctx, "notices", standard.partitions)
-	}
-	if err == nil {
-		spec.Group, err = c.startGroup(ctx, spec)
-	}
-	return err
+	return r.period(runTime)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/bench/peer"
@@ -11,6 +12,7 @@ import (
 type contender struct {
 	title string
 	run   trial.Peer
+	java  string // in place of run, a folder of jvm
 	limit bool
 }
 
@@ -18,12 +20,24 @@ const (
 	mulligan  = "mulligan"
 	franzLoop = "franz-loop"
 	franzBest = "franz-best"
+	kafkaGo   = "kafka-go"
+	watermill = "watermill"
+	spring    = "spring"
+	parallel  = "parallel-consumer"
+	bareFetch = "limit-fetch"
+	barePool  = "limit-pool"
 )
 
 var contenders = map[string]contender{
 	mulligan:  {title: "Mulligan", run: peer.Mulligan},
 	franzLoop: {title: "franz-go loop", run: peer.FranzLoop},
 	franzBest: {title: "franz-go at its best", run: peer.FranzBest},
+	kafkaGo:   {title: "kafka-go Reader loop", run: peer.KafkaGo},
+	watermill: {title: "Watermill 1.5.1", run: peer.Watermill},
+	spring:    {title: "Spring Kafka 4.2.0", java: "spring"},
+	parallel:  {title: "Parallel Consumer 0.5.3.3", java: "parallel"},
+	bareFetch: {title: "limit: a bare fetch", run: peer.BareFetch, limit: true},
+	barePool:  {title: "limit: a bare pool", run: peer.BarePool, limit: true},
 }
 
 // A route is the way from a peer to the brokers.
@@ -61,9 +75,9 @@ func with(messages int64, change func(*shape)) shape {
 
 func headline() []scenario {
 	var (
-		all   = []string{mulligan, franzLoop, franzBest}
+		all   = []string{mulligan, franzLoop, franzBest, kafkaGo, watermill, spring, parallel}
 		loops = []string{mulligan, franzLoop, franzBest}
-		keyed = []string{mulligan, franzBest}
+		keyed = []string{mulligan, franzBest, parallel, barePool}
 	)
 	slow := func(concurrency int) trial.Task {
 		return trial.Task{Order: trial.ByKey, Concurrency: concurrency, Sleep: 5 * time.Millisecond}
@@ -77,10 +91,10 @@ func headline() []scenario {
 	stuck.FailPercent, stuck.Policy, stuck.Wait = 1, trial.Stuck, 100*time.Millisecond
 
 	return []scenario{
-		{name: "none", title: "None fail", shape: standard, peers: all},
+		{name: "none", title: "None fail", shape: standard, peers: append(slices.Clip(all), bareFetch)},
 		{name: "1pct", title: "1% fail", shape: standard, task: trial.Task{FailPercent: 1}, peers: all},
 		{name: "all", title: "All fail", shape: standard, task: trial.Task{FailPercent: 100}, peers: all},
-		{name: "5ms-256", title: "5 ms handler, by key, 256 at once", shape: standard, task: slow(256), peers: all},
+		{name: "5ms-256", title: "5 ms handler, by key, 256 at once", shape: standard, task: slow(256), peers: append(slices.Clip(all), barePool)},
 		{name: "5ms-4096", title: "5 ms handler, by key, 4,096 at once", shape: standard, task: slow(4096), peers: keyed},
 		{name: "by-key", title: "Instant handler, by key", shape: standard, task: byKey, peers: loops},
 		{name: "latency", title: "10,000 a second", shape: feed, task: trial.Task{Live: live}, peers: []string{mulligan, franzLoop}},

@@ -26,15 +26,22 @@ func (p *process) figure(file, name string) int {
 	return n
 }
 
-// awaitSated waits until the process has read less than 100 kB in two seconds.
+func (p *process) peakResident() int {
+	p.t.Helper()
+	return p.figure("status", "VmHWM") << 10
+}
+
+// awaitSated waits until the process has stopped reading and growing, but for
+// the little that heartbeats and empty fetches come to.
 func (p *process) awaitSated() {
 	p.t.Helper()
-	read, since := 0, time.Now()
+	var read, peak int
+	since := time.Now()
 	await(p.t, func() error {
-		if now := p.figure("io", "rchar"); now-read > 100_000 {
-			read, since = now, time.Now()
+		if r, m := p.figure("io", "rchar"), p.peakResident(); r-read > 1e6 || m-peak > 5e6 {
+			read, peak, since = r, m, time.Now()
 		}
-		return unless(time.Since(since) > 2*time.Second, "it has read %d bytes, and reads on", read)
+		return unless(time.Since(since) > 3*time.Second, "it has read %d bytes and holds %d, and goes on", read, peak)
 	})
 }
 
@@ -82,7 +89,7 @@ func TestABacklogBehindABlockedHandlerStaysOnTheBroker(t *testing.T) {
 			for how, p := range workers {
 				p.log.await("offset=0")
 				p.awaitSated()
-				peak := p.figure("status", "VmHWM") << 10
+				peak := p.peakResident()
 				t.Logf("%s: at most %d MB resident", how, peak/1e6)
 				assert.Less(t, peak, int(200e6), how)
 			}

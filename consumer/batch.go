@@ -8,7 +8,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
-	"github.com/mulligan/mulligan/internal/deadline"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
 )
 
@@ -25,7 +25,7 @@ func (p *partition) attemptBatch(b *batch) {
 	var late, returned bool
 	var err error
 	escape.Catch(func() {
-		late, err = deadline.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
+		late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
 		returned = true
 	}, func(escaped *errorpolicy.PanicError) { p.failWhole(b, pass, escaped) })
 
@@ -37,7 +37,7 @@ func (p *partition) attemptBatch(b *batch) {
 	case told != nil && len(told.errs) > 0:
 		p.sortOut(b, pass, told, late)
 	default:
-		p.failWhole(b, pass, deadline.Mark(err, late))
+		p.failWhole(b, pass, attempt.Failure(err, late))
 	}
 }
 
@@ -82,7 +82,7 @@ func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) 
 			switch {
 			case err != nil && (d.batch != nil || result.undecoded):
 				blamed++
-				p.blame(b, e, pass.call, deadline.Mark(err, late))
+				p.blame(b, e, pass.call, attempt.Failure(err, late))
 			case d.batch != nil && result.othersDone:
 				if p.g.report.observer != nil {
 					p.events = append(p.events, Event{Kind: Handled, Message: d.msg})

@@ -169,10 +169,10 @@ func TestThrottlingPausesTheWholeConsumerAtNoCost(t *testing.T) {
 
 func TestARetryWithinATimeGivesWayWhenThatIsSpent(t *testing.T) {
 	h := answering(errA)
-	consumertest.Run(t, config(h.handle, errorpolicy.Retry().Backoff(fixed(time.Minute)).Within(150*time.Second), move("D")), func(t *testing.T, k *kit) {
+	consumertest.Run(t, config(h.handle, errorpolicy.Retry().Backoff(fixed(time.Minute)).Within(150*time.Second), retryIn("R", time.Hour), move("D")), func(t *testing.T, k *kit) {
 		k.Send("T", "m0")
 		k.Settle()
-		assert.Equal(t, 3, h.count())
+		assert.Equal(t, 4, h.count(), "it stays spent after the retry topic")
 		assert.Equal(t, 2*time.Minute, k.Events(consumer.Moved)[0].At)
 	})
 }

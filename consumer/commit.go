@@ -11,13 +11,21 @@ import (
 	"github.com/mulligan/mulligan/internal/ledger"
 )
 
+// A commit that failed or was slow may have left a try on its way, which would
+// undo a later one. So for a while after it, unchanged progress is sent too.
+const (
+	slowCommit = 400 * time.Millisecond
+	doubtFor   = time.Minute
+)
+
 // committer stores the partitions' progress.
 type committer struct {
 	g    *generation
 	wake signal
 
-	turn   chan struct{}   // held across a commit, so that they stay in order
-	stored []broker.Commit // by claim
+	turn       chan struct{}   // held across a commit, so that they stay in order
+	stored     []broker.Commit // by claim
+	doubtUntil time.Time
 }
 
 // signal wakes one goroutine without blocking. Several wakes may count as one.
@@ -81,11 +89,13 @@ func (c *committer) send(ctx context.Context) ([]broker.Commit, error) {
 		return nil, fmt.Errorf("the commit before got no answer: %w", ctx.Err())
 	}
 	var commits []broker.Commit
+	start := time.Now()
+	doubted := start.Before(c.doubtUntil)
 	c.g.each(func(p *partition) {
 		if p.position == broker.NoOffset {
 			return
 		}
-		if now := p.progress(); now != c.stored[p.index] {
+		if now := p.progress(); now != c.stored[p.index] || doubted {
 			commits = append(commits, now)
 		} else {
 			p.stored(now)
@@ -94,10 +104,11 @@ func (c *committer) send(ctx context.Context) ([]broker.Commit, error) {
 	if len(commits) == 0 {
 		return nil, nil
 	}
-	if err := c.g.session.Commit(ctx, commits); err != nil {
-		for _, commit := range commits {
-			c.stored[commit.Claim] = broker.Commit{Offset: broker.NoOffset} // it may have got through
-		}
+	err := c.g.session.Commit(ctx, commits)
+	if err != nil || time.Since(start) > slowCommit {
+		c.doubtUntil = time.Now().Add(doubtFor)
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, commit := range commits {

@@ -136,6 +136,13 @@ func (r *run) stop(cause error) {
 	r.cancel()
 }
 
+// amend adds to the cause of a stop.
+func (r *run) amend(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cause = errors.Join(r.cause, err)
+}
+
 func (r *run) result(stuck error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -39,7 +40,7 @@ func (p *partition) fail(e *entry) {
 		}
 		prepared = true
 	}, func(escaped *errorpolicy.PanicError) {
-		p.passOn(e, func() { t.giveUp(fmt.Errorf("a filter or hook of its chain failed: %w", escaped)) })
+		p.passOn(e, t.givingUp("a filter or hook of its chain failed", escaped))
 	})
 
 	switch {
@@ -49,7 +50,7 @@ func (p *partition) fail(e *entry) {
 	case hookErr == nil:
 		p.passOn(e, t.carryOut)
 	case errorpolicy.IsUnrecoverable(hookErr):
-		p.passOn(e, func() { t.giveUp(hookErr) })
+		p.passOn(e, t.givingUp("a hook of its chain failed", hookErr))
 	default:
 		p.passOn(e, func() {
 			t.hookTries++
@@ -81,7 +82,13 @@ func (t *trouble) failure() errorpolicy.Failure {
 func (t *trouble) decide() {
 	a, d, now := &t.attempts, &t.e.Value, time.Now()
 	a.Failures++
-	a.First, t.since = cmp.Or(a.First, now), cmp.Or(t.since, now)
+	a.First = cmp.Or(a.First, now)
+	if t.since.IsZero() {
+		// The time goes on across hops where the counts do.
+		if t.since = now; slices.ContainsFunc(a.Steps, func(n int) bool { return n > 0 }) {
+			t.since = a.First
+		}
+	}
 	t.elapsed = now.Sub(t.since)
 	t.adopt(d.route.OnError.Decide(t.failure(), a.Steps))
 	t.p.g.report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision})
@@ -180,9 +187,15 @@ func (t *trouble) conclude() {
 
 // giveUp stops the consumer over a decision that cannot be carried out. It never
 // falls through to a later policy, which might be a Skip.
-func (t *trouble) giveUp(why error) {
+func (t *trouble) giveUp(why error, text string) {
 	t.e.Value.state = dropped
-	t.stop(errors.Join(why, t.err), moveheader.Reason(why, nil))
+	t.stop(errors.Join(why, t.err), text)
+}
+
+// givingUp runs without mu, and returns the giveUp for an error in users' code.
+func (t *trouble) givingUp(what string, err error) func() {
+	text := what + ": " + moveheader.Reason(err, t.p.g.cfg.Redact)
+	return func() { t.giveUp(err, text) }
 }
 
 func (t *trouble) stop(err error, text string) {

@@ -33,7 +33,7 @@ type generation struct {
 }
 
 func newGeneration(r *run, session broker.Session) *generation {
-	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes)}
+	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes, len(session.Claims()))}
 	g.calls, g.cancelCalls = context.WithCancel(r.cfg.Breaker.Enclose(context.WithoutCancel(r.wanted)))
 	g.writer = r.broker.NewWriter(r.report.notice)
 	g.feeder = newFeeder(g)

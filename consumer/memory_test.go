@@ -138,3 +138,24 @@ func TestAHealthyMessageCostsNoAllocation(t *testing.T) {
 		})
 	})
 }
+
+func TestBacklogsElsewhereDoNotMakeOneWaitingKeyStopItsPartition(t *testing.T) {
+	cfg := config(func(_ context.Context, m broker.Message) error {
+		if string(m.Key) == "stuck" {
+			return errA
+		}
+		return nil
+	}, errorpolicy.Retry().Backoff(fixed(time.Hour)))
+	cfg.Topics, cfg.Order, cfg.MaxBufferedBytes = numbers(9), consumer.ByKey, 1<<20
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		for _, topic := range numbers(8) {
+			k.Broker.Append(topic, bulky(700, 1000, func(int) string { return "stuck" })...)
+			k.Advance(time.Second)
+		}
+		k.Broker.Append("8", message("stuck", ""))
+		k.Advance(time.Second)
+		k.Broker.Append("8", keyed(100, 100)...)
+		k.Advance(time.Second)
+		assert.Len(t, k.Events(consumer.Handled), 100)
+	})
+}

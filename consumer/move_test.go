@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -236,5 +237,28 @@ func TestRedactCoversHeadersLogsAndTheStoppedError(t *testing.T) {
 		assert.Equal(t, []string{"card ****: A"}, headersOf(k.Broker.Messages("D"), "x-failure-reason"))
 		assert.Contains(t, log.String(), "card ****: B")
 		assert.NotContains(t, log.String()+k.Err().Error(), "4242")
+	})
+}
+
+func TestAStopsNotificationThatIsNotSentIsInTheError(t *testing.T) {
+	for _, refusal := range []error{errB, errorpolicy.Unrecoverable(errB)} {
+		consumertest.Run(t, config(answering(errA).handle, stop().Publish("N", notify)), func(t *testing.T, k *kit) {
+			k.FailWrites("N", 1e9, refusal)
+			k.Send("T", "m0")
+			k.Settle()
+			assert.True(t, k.Stopped())
+			assert.ErrorContains(t, k.Err(), `did not publish to "N"`)
+		})
+	}
+}
+
+func TestRedactCoversAHooksError(t *testing.T) {
+	quotes := func(f errorpolicy.Failure, m broker.Message) (broker.Message, error) { return m, f.Err }
+	cfg := config(answering(errors.New("card 4242")).handle, move("D").Transform(quotes))
+	cfg.Redact = func(error) string { return "hidden" }
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Send("T", "m0")
+		k.Settle()
+		assert.ErrorContains(t, k.Err(), "a hook of its chain failed: hidden")
 	})
 }

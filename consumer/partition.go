@@ -101,7 +101,8 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 		p.guard.Begin()
 	}
 	p.hasStrays = g.strays.any()
-	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(len(g.session.Claims())), deliver: p.receive}
+	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(), deliver: p.receive}
+	p.entries.Spare = p.fetchSize / 2 / entrySize
 	return p
 }
 
@@ -170,6 +171,7 @@ func (p *partition) settle(e *entry) {
 // upkeep runs every upkeepInterval.
 func (p *partition) upkeep() {
 	p.now = time.Now().Unix()
+	p.entries.Trim()
 	p.tidyBuffer()
 	p.schedule()
 

@@ -1,15 +1,14 @@
 package consumer_test
 
 import (
-	"context"
 	"errors"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -68,16 +67,10 @@ func TestAnObserverThatPanicsCostsNoMessage(t *testing.T) {
 	})
 }
 
-type gatewayError struct{ code string }
-
-func (e *gatewayError) Error() string { return e.code }
-
 func TestANilPointerReturnedAsAnErrorCostsOnlyItsMessage(t *testing.T) {
-	cfg := config(func(context.Context, broker.Message) error { return (*gatewayError)(nil) }, move("D"))
-	cfg.Logger = new(logbook).logger()
-	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+	consumertest.Run(t, config(answering((*fs.PathError)(nil)).handle, move("D")), func(t *testing.T, k *kit) {
 		k.Send("T", "m0")
 		k.Settle()
-		assert.Equal(t, []string{"*consumer_test.gatewayError"}, headersOf(k.Broker.Messages("D"), "x-failure-type"))
+		assert.Equal(t, []string{"a nil *fs.PathError was returned as an error"}, headersOf(k.Broker.Messages("D"), "x-failure-reason"))
 	})
 }

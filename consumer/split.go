@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -32,9 +31,7 @@ func (p *partition) failWhole(b *batch, pass pass, err error) {
 			next = p.judgeWhole(b, pass.call, err, whole)
 		}
 	}, func(escaped *errorpolicy.PanicError) {
-		p.passOnBatch(b, func() {
-			p.troubleOf(b.leader()).giveUp(fmt.Errorf("a matcher failed: %w", escaped))
-		})
+		p.passOnBatch(b, p.troubleOf(b.leader()).givingUp("a matcher failed", escaped))
 	})
 	if alone {
 		p.failAlone(b, pass.call, err)

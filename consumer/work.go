@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/internal/deadline"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/workers"
 )
@@ -86,8 +86,8 @@ func (p *partition) attempt(e *entry) (handled bool) {
 	var err error
 	escape.Catch(func() {
 		var late bool
-		late, err = deadline.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
-		err, handled = deadline.Mark(err, late), err == nil
+		late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+		err, handled = attempt.Failure(err, late), err == nil
 	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })
 
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
 )
 
 // copyReceipt follows the write of a moved copy.
@@ -74,8 +75,11 @@ func (t *trouble) written(kind EventKind, topic string, err error, next func()) 
 		}
 		next()
 		p.schedule()
+	case t.decision.Action == errorpolicy.ActionStop:
+		p.g.amend(fmt.Errorf("%v did not publish to %q: %w", t.decision.Step, topic, err))
 	case !p.sealed || !errors.Is(err, broker.ErrClosed):
-		t.giveUp(fmt.Errorf("%v cannot write to %q: %w", t.decision.Step, topic, err))
+		err = fmt.Errorf("%v cannot write to %q: %w", t.decision.Step, topic, err)
+		t.giveUp(err, err.Error())
 	}
 }
 

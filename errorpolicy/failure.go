@@ -16,7 +16,7 @@ type Failure struct {
 	// Attempts is the failures so far, with this one and those of earlier hops.
 	Attempts int
 
-	// Elapsed is the time since this consumer's first failure at the message, or
+	// Elapsed is the time since this chain's first failure at the message, or
 	// since a retried function was first called.
 	Elapsed time.Duration
 }

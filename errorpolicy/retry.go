@@ -18,7 +18,8 @@ func Retry() RetryPolicy {
 func (p RetryPolicy) MaxFailedAttempts(n int) RetryPolicy { return RetryPolicy{p.withLimit(n)} }
 
 // Within lets the policy apply only if the retry would begin within d of the
-// first failure. A restart or a rebalance starts that time again.
+// first failure. A restart or a rebalance starts that time again, as it does
+// the counts.
 func (p RetryPolicy) Within(d time.Duration) RetryPolicy {
 	p.step.Within = d
 	return RetryPolicy{p.mistakeIf(d <= 0, "Within needs a time above 0")}

@@ -120,8 +120,24 @@ func (c *cluster) refreshAfter(ctx context.Context, topic string, since time.Tim
 // askAny returns the first answer to a request that changes nothing. It starts
 // with the broker that answered last, and a silent one only delays the next.
 func askAny[Response protocol.Message](ctx context.Context, c *cluster, req protocol.Message) (res Response, err error) {
+	return askAmong[Response](ctx, c, slices.Concat([]string{*c.answered.Load()}, c.view.Load().brokers, c.seeds), req)
+}
+
+// checkAdvertised fails if a seed has answered, and none of the brokers that it
+// names can be reached.
+func (c *cluster) checkAdvertised(ctx context.Context) error {
+	if err := c.refresh(ctx); err != nil {
+		return err
+	}
+	if _, err := askAmong[*metadata.Response](ctx, c, c.view.Load().brokers, &metadata.Request{TopicNames: []string{}}); err != nil {
+		return fmt.Errorf("no broker answers where the cluster says it is (see its advertised.listeners): %w", err)
+	}
+	return nil
+}
+
+func askAmong[Response protocol.Message](ctx context.Context, c *cluster, candidates []string, req protocol.Message) (res Response, err error) {
 	var addrs []string
-	for _, addr := range slices.Concat([]string{*c.answered.Load()}, c.view.Load().brokers, c.seeds) {
+	for _, addr := range candidates {
 		if !slices.Contains(addrs, addr) {
 			addrs = append(addrs, addr)
 		}

@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -130,4 +131,49 @@ func TestClosingTheBrokerEndsARunningConsumer(t *testing.T) {
 	require.Eventually(t, func() bool { return committed(cluster) == 1 }, patience, 10*time.Millisecond)
 	require.NoError(t, b.Close())
 	assert.ErrorIs(t, <-result, broker.ErrClosed)
+}
+
+func TestAnIdleConsumerSettlesIntoOneLongPoll(t *testing.T) {
+	t.Parallel()
+	cluster, b := start(t, kafka.Config{}, kfake.NumBrokers(1), kfake.SeedTopics(8, "T", "D"))
+	moveAll(t, b, 20, func() {})
+	whole := cluster.Fault(kfake.Fault{Observe: true, Count: -1, Keys: []kmsg.Key{kmsg.Fetch}, When: func(req kmsg.Request) bool {
+		fetch := req.(*kmsg.FetchRequest)
+		return fetch.MaxWaitMillis >= 500 && len(fetch.Topics[0].Partitions) == 8
+	}})
+	assert.Eventually(t, func() bool { return whole.Hits() >= 2 }, patience, 10*time.Millisecond)
+}
+
+func TestLatestNeverSkipsTheConsumersOwnCopies(t *testing.T) {
+	_, b := start(t, kafka.Config{StartAt: kafka.Latest()}, kfake.SeedTopics(1, "T"))
+	c, err := consumer.New(b, consumer.Config{
+		Group:   "g",
+		Topics:  []string{"T"},
+		Handler: func(context.Context, broker.Message) error { return nil },
+		OnError: errorpolicy.Chain(errorpolicy.MoveMessage("T").MaxFailedAttempts(1)),
+		Logger:  slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	assert.ErrorContains(t, c.Run(ctx), "could pass over moved copies")
+}
+
+func TestAdvertisedAddressesThatLeadNowhereAreAnErrorAtStart(t *testing.T) {
+	t.Parallel()
+	cluster, b := start(t, kafka.Config{}, kfake.NumBrokers(1))
+	gone, _ := start(t, kafka.Config{}, kfake.NumBrokers(1))
+	closed := netip.MustParseAddrPort(gone.ListenAddrs()[0])
+	gone.Close()
+	cluster.ControlKey(kmsg.Metadata.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		res := req.ResponseKind().(*kmsg.MetadataResponse)
+		res.Brokers = []kmsg.MetadataResponseBroker{{Host: closed.Addr().String(), Port: int32(closed.Port())}}
+		return res, nil, true
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	_, err := b.Subscribe(ctx, broker.Request{Group: "g"})
+	assert.ErrorContains(t, err, "advertised.listeners")
+	assert.ErrorContains(t, err, closed.String())
 }

@@ -67,6 +67,8 @@ type leaderQueue struct {
 	addr          string
 	waiting       []*read
 	polling       bool // the long poll is out
+	borrowed      bool // the other request is out with reads that belong in the long poll
+	idle          bool // the last long poll waited long
 	tail, catchUp sync.Cond
 }
 
@@ -125,10 +127,11 @@ func (f *fetcher) serve(q *leaderQueue, tail bool) {
 		}
 		wait, answered := catchUpWait, func() {}
 		if tail {
+			sent := time.Now()
 			wait, answered = tailWait, func() {
 				f.mu.Lock()
 				defer f.mu.Unlock()
-				q.polling = false
+				q.polling, q.idle = false, time.Since(sent) > tailWait/2
 			}
 		}
 		f.fetch(q.addr, reads, wait, answered)
@@ -140,11 +143,19 @@ func (f *fetcher) serve(q *leaderQueue, tail bool) {
 func (f *fetcher) take(q *leaderQueue, tail bool, reads []*read) []*read {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if !tail && q.borrowed {
+		q.borrowed = false
+		q.tail.Signal()
+	}
 	for f.live.Err() == nil {
+		if tail && q.idle && q.borrowed {
+			q.tail.Wait() // or they would never rejoin, and be polled 50 times a second
+			continue
+		}
 		q.waiting = slices.DeleteFunc(q.waiting, func(r *read) bool {
 			mine := r.behind() != tail || !tail && q.polling
 			if mine {
-				reads = append(reads, r)
+				reads, q.borrowed = append(reads, r), q.borrowed || !tail && !r.behind()
 			}
 			return mine
 		})

@@ -69,7 +69,9 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 	}
 	slices.Sort(s.topics)
 	err := pace.Retry(ctx, passingAtStart, func() (err error) {
-		s.settings, err = b.prepareTopics(ctx, req)
+		if err = b.cluster.checkAdvertised(ctx); err == nil {
+			s.settings, err = b.prepareTopics(ctx, req)
+		}
 		return err
 	})
 	if err != nil {

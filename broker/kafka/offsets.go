@@ -29,6 +29,9 @@ func (s *session) startOf(c broker.Claim) (int64, error) {
 	if start.kind == startFail {
 		return 0, final("group %q has no commit, and StartAt is Fail", s.req.Group)
 	}
+	if start.kind != startEarliest && slices.ContainsFunc(s.req.Destinations, func(d broker.Destination) bool { return d.Topic == c.Topic }) {
+		return 0, final("group %q has no commit, and StartAt could pass over moved copies in this topic; use Earliest, or set the group's offsets first", s.req.Group)
+	}
 	return s.locate(c, start)
 }
 

@@ -79,7 +79,9 @@ func Run(t *testing.T, cfg consumer.Config, test func(t *testing.T, k *Kit)) {
 		}
 		k.begin()
 		defer func() {
-			_ = k.Shutdown() // the test asks Err if it cares
+			if errors.Is(k.Shutdown(), consumer.ErrStuck) {
+				time.Sleep(k.Patience) // a bubble must not end while a handler sleeps
+			}
 			if t.Failed() {
 				t.Log("events:\n" + k.Trace())
 			}

@@ -3,6 +3,7 @@ package consumertest
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,4 +38,14 @@ func TestAChainThatNeverSettlesIsToldOfWithATrace(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAHandlerThatIsStillAsleepAtTheEndIsWaitedFor(t *testing.T) {
+	var woke atomic.Bool
+	Run(t, consumer.Config{Topics: []string{"T"}, Handler: func(context.Context, broker.Message) error {
+		time.Sleep(time.Hour)
+		woke.Store(true)
+		return nil
+	}}, func(_ *testing.T, k *Kit) { k.Send("T", "m0") })
+	assert.True(t, woke.Load())
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
-	"github.com/mulligan/mulligan/internal/deadline"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
@@ -39,12 +39,12 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 		if err != nil {
 			return &Error{calls, last, err}
 		}
-		late, err := deadline.Call(call.Context(ctx), r.cfg.ExecutionTimeout, f)
+		late, err := attempt.Call(call.Context(ctx), r.cfg.ExecutionTimeout, f)
 		if err == nil {
 			call.Succeeded()
 			return nil
 		}
-		calls, last = calls+1, deadline.Mark(err, late)
+		calls, last = calls+1, attempt.Failure(err, late)
 		// The caller's own end says nothing of the function or its dependency.
 		if ctx.Err() != nil || call.Failed(ctx, last, func() string {
 			if id == "" {

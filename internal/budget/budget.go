@@ -19,17 +19,19 @@ const (
 // Budget is safe for concurrent use. Its answers are advice: two callers that
 // ask at once may overshoot by a batch each.
 type Budget struct {
-	limit          int64
-	buffered, held atomic.Int64
+	limit, partitions int64
+	buffered, held    atomic.Int64
 }
 
-// New returns a budget of limit bytes.
-func New(limit int) *Budget { return &Budget{limit: int64(limit)} }
+// New returns a budget of limit bytes for some partitions.
+func New(limit, partitions int) *Budget {
+	return &Budget{limit: int64(limit), partitions: int64(max(partitions, 1))}
+}
 
-// FetchSize is how much each of n partitions asks for at a time. With one such
-// batch being read and one waiting, they fill half the budget.
-func (b *Budget) FetchSize(n int) int {
-	return int(min(max(b.limit/4/int64(max(n, 1)), min(minFetch, b.limit/4)), maxFetch))
+// FetchSize is how much each partition asks for at a time. With one such
+// batch being read and one waiting, they fill half the budget at most.
+func (b *Budget) FetchSize() int {
+	return int(min(max(b.limit/4/b.partitions, minFetch), b.limit/16, maxFetch))
 }
 
 // Buffer counts n more bytes as buffered, or fewer if n is negative.
@@ -52,9 +54,12 @@ func (b *Budget) below(limit int64) bool {
 }
 
 // Outgrown reports whether a partition that holds n bytes must stop reading.
-// Together, partitions stop before they hold half the budget.
+// Together, partitions stop before they hold half the budget. Each has a share of
+// that which no other can take, so one waiting message never stops its partition
+// because of backlogs elsewhere.
 func (b *Budget) Outgrown(n int) bool {
-	return n > 0 && int64(n) >= greed*(b.limit/2-b.held.Load())
+	reserved := b.limit / 16
+	return int64(n) > reserved/b.partitions && int64(n) >= greed*(b.limit/2-reserved-b.held.Load())
 }
 
 // Excess returns how much of what blocked partitions have buffered is beyond

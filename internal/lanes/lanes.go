@@ -44,11 +44,11 @@ func (e *Entry[T]) Heads() bool { return !e.follows }
 // Left reports whether e has left its lane.
 func (e *Entry[T]) Left() bool { return e.left }
 
-// spare is how many settled entries a set keeps for reuse.
-const spare = 1024
-
 // Set is the entries of one partition. The zero value is empty.
 type Set[T any] struct {
+	// Spare is how many settled entries it keeps for reuse.
+	Spare int
+
 	first, last *Entry[T]
 	whole       *Entry[T] // the last entry of each lane
 	keyed       map[uint64]*Entry[T]
@@ -70,7 +70,7 @@ func (s *Set[T]) New() *Entry[T] {
 // Discard takes back an entry that is not in the set.
 func (s *Set[T]) Discard(e *Entry[T]) {
 	*e = Entry[T]{}
-	if s.freeCount < spare {
+	if s.freeCount < s.Spare {
 		s.free, e.next = e, s.free
 		s.freeCount++
 	}
@@ -134,6 +134,13 @@ func (s *Set[T]) Remove(e *Entry[T]) {
 		e.next.prev = e.prev
 	}
 	s.Discard(e)
+}
+
+// Trim gives up what an empty set keeps for reuse.
+func (s *Set[T]) Trim() {
+	if s.first == nil {
+		s.free, s.freeCount, s.keyed = nil, 0, nil
+	}
 }
 
 // First returns the oldest entry, or nil.

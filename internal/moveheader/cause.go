@@ -28,20 +28,19 @@ func CauseOf(err error, redact func(error) string) Cause {
 
 // Reason returns the Reason of [CauseOf].
 func Reason(err error, redact func(error) string) string {
-	if redact != nil {
-		return clip(redact(err), maxReason)
-	}
-	return clip(text(err), maxReason)
+	return clip(text(err, redact), maxReason)
 }
 
-// text survives a nil pointer returned as an error, a common slip that should
-// cost its message and not the consumer.
-func text(err error) (s string) {
+// text keeps a faulty Error method or redact from costing more than its message.
+func text(err error, redact func(error) string) (s string) {
 	defer func() {
 		if recover() != nil {
-			s = "the Error method of " + reflect.TypeOf(err).String() + " panicked"
+			s = "describing a " + reflect.TypeOf(err).String() + " panicked"
 		}
 	}()
+	if redact != nil {
+		return redact(err)
+	}
 	return err.Error()
 }
 
@@ -87,7 +86,7 @@ func plain(t reflect.Type) bool {
 		t = t.Elem()
 	}
 	switch strings.TrimPrefix(t.PkgPath(), module) {
-	case "errors", "fmt", "/errorpolicy", "/consumer", "/internal/deadline":
+	case "errors", "fmt", "/errorpolicy", "/consumer", "/internal/attempt":
 		return t.Name()[0] >= 'a'
 	case "/errorpolicy/retry", "/consumer/pipeline":
 		return true

@@ -1,9 +1,11 @@
-// Package deadline is the execution timeout of one attempt.
-package deadline
+// Package attempt makes one call of users' code, under its execution timeout.
+package attempt
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"reflect"
 	"time"
 )
 
@@ -19,9 +21,17 @@ func Call(ctx context.Context, timeout time.Duration, f func(context.Context) er
 	return errors.Is(ctx.Err(), context.DeadlineExceeded), err
 }
 
-// Mark makes a late error match context.DeadlineExceeded. Nil stays nil.
-func Mark(err error, late bool) error {
-	if err != nil && late && !errors.Is(err, context.DeadlineExceeded) {
+// Failure returns a call's error as policies should see it. A late one matches
+// context.DeadlineExceeded. Nil stays nil.
+func Failure(err error, late bool) error {
+	if err == nil {
+		return nil
+	}
+	// A common slip, whose methods would panic in whatever looks at it.
+	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
+		err = fmt.Errorf("a nil %T was returned as an error", err)
+	}
+	if late && !errors.Is(err, context.DeadlineExceeded) {
 		return &lateError{err}
 	}
 	return err

@@ -105,13 +105,7 @@ func bench(ctx context.Context, args []string, stdout, stderr io.Writer) (outcom
 	}
 
 	r := &runner{options: o, progress: stderr, clusters: map[string]*cluster{}}
-	for _, s := range chosen {
-		var out *outcome
-		if out, err = r.run(ctx, s); err != nil {
-			break // what has finished is still reported
-		}
-		outcomes = append(outcomes, out)
-	}
+	outcomes, err = r.runAll(ctx, chosen)
 	return outcomes, errors.Join(err, r.close(), o.publish(stdout, outcomes))
 }
 

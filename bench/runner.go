@@ -71,6 +71,28 @@ func (r *runner) scaled(s scenario) scenario {
 
 func (r *runner) period(d time.Duration) time.Duration { return time.Duration(float64(d) * r.scale) }
 
+// runAll returns the scenarios that finished, even with an error. It deletes
+// each input topic after its last use.
+func (r *runner) runAll(ctx context.Context, list []scenario) (outcomes []*outcome, err error) {
+	for i, s := range list {
+		out, err := r.run(ctx, s)
+		if err != nil {
+			return outcomes, err
+		}
+		outcomes = append(outcomes, out)
+		used := out.scenario.shape
+		if slices.ContainsFunc(list[i+1:], func(later scenario) bool { return r.scaled(later).shape == used }) {
+			continue
+		}
+		for _, c := range r.clusters {
+			if err := c.drop(ctx, c.inputs[used]); err != nil {
+				return outcomes, err
+			}
+		}
+	}
+	return outcomes, nil
+}
+
 // run gives each peer its rounds, in turn. A peer that fails is noted and left out.
 func (r *runner) run(ctx context.Context, s scenario) (*outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)

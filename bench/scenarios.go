@@ -102,7 +102,7 @@ func headline() []scenario {
 		{name: "latency-stuck", title: "10,000 a second, by key, 1% of keys stuck", shape: feed, task: stuck, peers: []string{mulligan}},
 		{
 			name: "idle", title: "Idle, 100 partitions", shape: with(100, func(s *shape) { s.partitions = 100 }),
-			task: trial.Task{Idle: 2500 * time.Millisecond}, peers: []string{mulligan, franzLoop}, exactly: 100,
+			task: trial.Task{Idle: 2 * time.Second}, peers: []string{mulligan, franzLoop}, exactly: 100,
 		},
 	}
 }

@@ -27,14 +27,17 @@ func FranzBest(ctx context.Context, t *trial.Trial) error {
 	return f.run(ctx, kgo.ProducerLinger(5*time.Millisecond), kgo.MaxBufferedRecords(50_000))
 }
 
+const fetchBytes = 32 << 20
+
 type franz struct {
 	*trial.Trial
 	async bool
 	lanes []chan share
 
-	client *kgo.Client
-	fail   context.CancelCauseFunc
-	skips  skipLog
+	client   *kgo.Client
+	notifier *kgo.Client // a promise of client would deadlock on its own full buffer
+	fail     context.CancelCauseFunc
+	skips    skipLog
 }
 
 // A chunk is what one poll gave of one partition. It is marked for commit once
@@ -65,17 +68,23 @@ func (f *franz) run(ctx context.Context, opts ...kgo.Opt) error {
 	if err != nil {
 		return err
 	}
+	opts = append(opts, kgo.SeedBrokers(f.Brokers...), kgo.DialTLSConfig(secure), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	if f.Policy == trial.Publish {
+		if f.notifier, err = kgo.NewClient(opts...); err != nil {
+			return err
+		}
+		defer f.notifier.Close()
+	}
 	topics := []string{f.Topic}
 	if f.Policy == trial.RetryTopic {
 		topics = append(topics, f.Moved)
 		opts = append(opts, kgo.FetchMaxWait(50*time.Millisecond))
 	}
 	f.client, err = kgo.NewClient(append(opts,
-		kgo.SeedBrokers(f.Brokers...), kgo.DialTLSConfig(secure),
 		kgo.ConsumerGroup(f.Group), kgo.ConsumeTopics(topics...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second),
-		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.FetchMaxBytes(1<<20), // until the clock starts: see poll
 	)...)
 	if err != nil {
 		return err
@@ -105,6 +114,8 @@ func (f *franz) poll(ctx context.Context) {
 		if err := fetches.Err(); err != nil {
 			f.fail(err)
 		}
+		// Large fetches are faster, but the first is decoded before the clock starts.
+		f.client.UpdateFetchMaxBytes(fetchBytes, int32(max(1<<20, fetchBytes/f.Partitions)))
 		fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
 			if len(fetched.Records) == 0 {
 				return

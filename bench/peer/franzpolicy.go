@@ -29,7 +29,7 @@ func (f *franz) call(r *kgo.Record, attempt int) error {
 	return f.Handle(int(r.Partition), r.Value, attempt)
 }
 
-// handle carries out the task's policy by hand.
+// handle carries out the task's policy by hand. No scenario gives it Stuck.
 func (f *franz) handle(r *kgo.Record, c *chunk) {
 	attempt := 1
 	if f.Policy == trial.RetryTopic && r.Topic == f.Moved {
@@ -45,7 +45,7 @@ func (f *franz) handle(r *kgo.Record, c *chunk) {
 	case trial.Skip:
 		f.skips.note(r, err)
 	case trial.RetryTopic:
-		f.write(f.copyOf(r, err, attempt, first), c, func() {})
+		f.write(f.client, f.copyOf(r, err, attempt, first), c, func() {})
 	case trial.RetryOnce:
 		c.pending.Add(1)
 		time.AfterFunc(f.Wait, func() {
@@ -54,10 +54,6 @@ func (f *franz) handle(r *kgo.Record, c *chunk) {
 			}
 			c.pending.Done()
 		})
-	case trial.Stuck:
-		for ; err != nil; err = f.call(r, 0) {
-			time.Sleep(f.Wait)
-		}
 	default:
 		for attempt < trial.Tries {
 			attempt++
@@ -65,7 +61,7 @@ func (f *franz) handle(r *kgo.Record, c *chunk) {
 				return
 			}
 		}
-		f.write(f.copyOf(r, err, attempt, first), c, func() { f.moved(r, c) })
+		f.write(f.client, f.copyOf(r, err, attempt, first), c, func() { f.moved(r, c) })
 	}
 }
 
@@ -74,23 +70,20 @@ func (f *franz) moved(r *kgo.Record, c *chunk) {
 		f.Confirm(1)
 		return
 	}
-	// A promise must not block, as Produce does on a full buffer.
-	c.pending.Go(func() {
-		f.write(&kgo.Record{Topic: f.Notices, Key: r.Key, Value: notice}, c, func() { f.Confirm(1) })
-	})
+	f.write(f.notifier, &kgo.Record{Topic: f.Notices, Key: r.Key, Value: notice}, c, func() { f.Confirm(1) })
 }
 
 // write keeps c from being committed until r is confirmed and then has run.
-func (f *franz) write(r *kgo.Record, c *chunk, then func()) {
+func (f *franz) write(client *kgo.Client, r *kgo.Record, c *chunk, then func()) {
 	if !f.async {
-		if err := f.client.ProduceSync(context.Background(), r).FirstErr(); err != nil {
+		if err := client.ProduceSync(context.Background(), r).FirstErr(); err != nil {
 			panic(err)
 		}
 		then()
 		return
 	}
 	c.pending.Add(1)
-	f.client.Produce(context.Background(), r, func(_ *kgo.Record, err error) {
+	client.Produce(context.Background(), r, func(_ *kgo.Record, err error) {
 		if err != nil {
 			panic(err) // before anything can commit the source
 		}

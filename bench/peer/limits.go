@@ -63,7 +63,7 @@ func fetchEvery(ctx context.Context, t *trial.Trial, first, step int) error {
 
 	for p := first; p < t.Partitions; p += step {
 		wanted := kmsg.NewFetchRequestTopicPartition()
-		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = int32(p), t.From, 2<<20
+		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = int32(p), t.From, 8<<20
 		for wanted.FetchOffset < t.To {
 			req := kmsg.NewPtrFetchRequest()
 			req.IsolationLevel = 1

@@ -172,7 +172,7 @@ func (t *Trial) measure() Result {
 
 	began := t.began
 	if t.Idle > 0 {
-		time.Sleep(t.Idle / 2) // for the last commit
+		time.Sleep(t.Idle * 3 / 5) // for the last commit
 		began = read()
 		time.Sleep(t.Idle)
 	}

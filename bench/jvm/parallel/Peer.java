@@ -21,7 +21,7 @@ public class Peer {
     var processor = ParallelStreamProcessor.createEosStreamProcessor(ParallelConsumerOptions.<byte[], byte[]>builder()
         .consumer(new KafkaConsumer<byte[], byte[]>(config))
         .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
-        .maxConcurrency(Math.max(256, t.number("concurrency")))
+        .maxConcurrency(t.number("concurrency") > 256 ? 512 : 256) // 4,096 threads are far slower
         .messageBufferSize(20_000)
         .commitMode(ParallelConsumerOptions.CommitMode.PERIODIC_CONSUMER_SYNC)
         .commitInterval(Duration.ofSeconds(1))

@@ -77,7 +77,7 @@ type Batch struct {
 // Cursor yields a batch's messages in order. Decoding each on demand keeps a
 // fetched backlog as small as its bytes.
 type Cursor interface {
-	// Next overwrites m with the next message, and reports whether there was
+	// Next sets m's fields to those of the next message, and reports whether there was
 	// one. After an error the rest of the batch is unreadable.
 	Next(m *Message) (bool, error)
 }

@@ -9,9 +9,10 @@ import (
 // What an entry and its trouble retain beside the message's bytes, with their
 // share of a map and a timer.
 const (
-	entrySize   = int(unsafe.Sizeof(entry{})) + 64
-	troubleSize = int(unsafe.Sizeof(trouble{})) + 192
-	headerSize  = int(unsafe.Sizeof(broker.Header{}))
+	entrySize    = int(unsafe.Sizeof(entry{})) + 64
+	troubleSize  = int(unsafe.Sizeof(trouble{})) + 128
+	outgoingSize = int(unsafe.Sizeof(outgoing{}))
+	headerSize   = int(unsafe.Sizeof(broker.Header{}))
 )
 
 const (
@@ -59,7 +60,7 @@ func (p *partition) refill() {
 
 // ask returns false if the partition wants a batch and must wait for room.
 func (p *partition) ask(itsTurn bool) bool {
-	if p.asked || p.full || p.blocked() || len(p.chunks) > 1 && p.buffered >= 2*p.fetchSize || p.g.live.Err() != nil {
+	if p.asked || p.full || p.blocked() || len(p.chunks) > 1 && p.buffered > p.fetchSize || p.g.live.Err() != nil {
 		return true
 	}
 	// A partition at the end of its log may wait for ever, so it reserves nothing.
@@ -77,6 +78,9 @@ func (p *partition) ask(itsTurn bool) bool {
 
 // blocked reports whether the partition cannot read on, however idle the workers.
 func (p *partition) blocked() bool {
+	if p.sprint.entry != nil {
+		return false
+	}
 	last := p.entries.LastOfWhole()
 	if stopped := p.full || p.rest != nil; stopped || last == nil {
 		return stopped
@@ -87,6 +91,11 @@ func (p *partition) blocked() bool {
 	return last.Value.state != running && last.Value.state != ready
 }
 
+// evictable is blocked, unless it only waits for writes that are getting through.
+func (p *partition) evictable() bool {
+	return p.blocked() && (!p.full || p.writes == 0 || p.saidFull)
+}
+
 // receive takes mu, and a batch.
 func (p *partition) receive(b broker.Batch) {
 	p.mu.Lock()
@@ -94,6 +103,7 @@ func (p *partition) receive(b broker.Batch) {
 	if p.g.live.Err() != nil {
 		return
 	}
+	p.g.budget.Fetched(b.Bytes)
 	fits := b.Bytes <= p.reserved
 	p.unreserve()
 	if p.end < 0 {

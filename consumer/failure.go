@@ -106,6 +106,13 @@ func (t *trouble) adopt(d errorpolicy.Decision) {
 // is written.
 func (t *trouble) prepare() error {
 	g, d, step := t.p.g, &t.e.Value, t.decision.Step
+	if step.Action != errorpolicy.ActionMove && step.Action != errorpolicy.ActionStop && len(step.Notifications) == 0 {
+		t.undone = false
+		return nil
+	}
+	if t.outgoing == nil {
+		t.outgoing = new(outgoing)
+	}
 	t.notes = t.notes[:0]
 	for _, n := range step.Notifications {
 		note, err := n.Build(g.calls, t.failure())

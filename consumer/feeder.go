@@ -66,7 +66,7 @@ func (f *feeder) feed() {
 func (f *feeder) evict() {
 	blocked := 0
 	f.g.each(func(p *partition) {
-		if p.blocked() {
+		if p.evictable() {
 			blocked += p.buffered
 		}
 	})
@@ -75,7 +75,7 @@ func (f *feeder) evict() {
 		return
 	}
 	f.g.each(func(p *partition) {
-		if excess > 0 && p.blocked() {
+		if excess > 0 && p.evictable() {
 			excess -= p.buffered
 			p.dropUnread()
 			p.compact()

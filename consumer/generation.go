@@ -68,6 +68,7 @@ func (g *generation) serve() {
 			g.feeder.feed()
 		case <-upkeep.C:
 			g.each((*partition).upkeep)
+			g.budget.Tick()
 			g.feeder.feed()
 			if g.cfg.Breaker != nil { // a probe may hang, or be another consumer's
 				g.gate.knock.send()
@@ -139,6 +140,7 @@ func (g *generation) quiet(limit time.Duration) bool {
 func (g *generation) each(f func(*partition)) {
 	for _, p := range g.partitions {
 		p.mu.Lock()
+		p.catchUp()
 		f(p)
 		p.unlock()
 	}

@@ -79,6 +79,7 @@ type partition struct {
 	closed bool          // nothing may change
 	onIdle chan struct{} // closed when there are no calls or writes
 
+	sprint  sprint
 	stamper moveheader.Stamper
 	events  []Event // to emit once mu is free
 
@@ -165,6 +166,9 @@ func (d *delivery) isChore() bool {
 func (p *partition) settle(e *entry) {
 	p.leaveLane(e)
 	p.release(&e.Value)
+	if t := e.Value.trouble; t != nil {
+		t.recycle()
+	}
 	p.entries.Remove(e)
 }
 

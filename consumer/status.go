@@ -111,6 +111,7 @@ func (c *Consumer) Status() Status {
 func (p *partition) status() PartitionStatus {
 	var errs []error
 	p.mu.Lock()
+	p.catchUp()
 	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full}
 	if p.end >= 0 {
 		s.Lag = max(0, p.end-p.firstUnsettled())

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"sync"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -32,21 +33,43 @@ type trouble struct {
 	undone    bool // the decision is still to be carried out
 	hookTries int
 
-	move    moveheader.Move
-	payload *broker.Message // the transformed message, if any
-	notes   []broker.Message
-	unsent  int // notes that the broker has not confirmed
+	*outgoing // nil until a decision has something to write
 
 	due     time.Time // of a retry copy
 	nextTry time.Time // zero if no timer will end the wait
 	timer   *time.Timer
 	charged bool
+	parked  bool // so a timer or a list may point at it for ever
+}
+
+// outgoing is what a decision writes.
+type outgoing struct {
+	move    moveheader.Move
+	payload *broker.Message // the transformed message, if any
+	notes   []broker.Message
+	unsent  int // notes that the broker has not confirmed
+}
+
+var troubles = sync.Pool{New: func() any { return new(trouble) }}
+
+// recycle ends the trouble of a settled message.
+func (t *trouble) recycle() {
+	if t.parked {
+		return
+	}
+	out := t.outgoing
+	if out != nil {
+		*out = outgoing{notes: out.notes[:0]}
+	}
+	*t = trouble{outgoing: out}
+	troubles.Put(t)
 }
 
 func (p *partition) troubleOf(e *entry) *trouble {
 	d := &e.Value
 	if d.trouble == nil {
-		t := &trouble{p: p, e: e}
+		t := troubles.Get().(*trouble)
+		t.p, t.e = p, e
 		counts := t.counts[:]
 		if n := len(d.route.steps); n <= len(counts) {
 			counts = counts[:n]
@@ -74,7 +97,9 @@ func (p *partition) keep(e *entry, extra int) {
 // park makes e wait, holding its lane and nothing else, until it is woken.
 func (p *partition) park(e *entry) {
 	e.Value.state = waiting
-	p.troubleOf(e).nextTry = time.Time{}
+	t := p.troubleOf(e)
+	t.nextTry, t.parked = time.Time{}, true
+	t.outgoing = nil // written already, or to be built anew
 	p.copyOut(&e.Value)
 	p.keep(e, 0)
 	p.g.feeder.freed() // the partition may be blocked now

@@ -35,11 +35,15 @@ func (p *partition) Run() {
 		p.calls++
 		p.schedule() // the call may block
 		current = e
+		sprinting := p.maySprint(e, turn)
 		p.unlock()
 
-		handled := p.attempt(e)
+		handled := p.attempt(e, sprinting)
 
 		p.mu.Lock()
+		if sprinting {
+			turn = p.sprint.turn
+		}
 		current = nil
 		p.returned(e, handled)
 	}
@@ -61,7 +65,7 @@ func (p *partition) returned(e *entry, handled bool) {
 
 // attempt runs without mu. It calls the handler and deals with a failure, and
 // reports whether the message was handled.
-func (p *partition) attempt(e *entry) (handled bool) {
+func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 	d := &e.Value
 	switch {
 	case d.batch != nil:
@@ -73,6 +77,9 @@ func (p *partition) attempt(e *entry) (handled bool) {
 	}
 	pass, ok := p.admit(e, 1)
 	if !ok {
+		if sprinting {
+			p.endSprint(nil)
+		}
 		p.passOn(e, func() { p.putBack(e) })
 		return false
 	}
@@ -86,7 +93,11 @@ func (p *partition) attempt(e *entry) (handled bool) {
 	var err error
 	escape.Catch(func() {
 		var late bool
-		late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+		if sprinting {
+			late, err = p.runSprint(d.route.Handler)
+		} else {
+			late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+		}
 		err, handled = attempt.Failure(err, late), err == nil
 	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })
 

@@ -25,7 +25,7 @@ func (t *trouble) stamp() broker.Message {
 
 func (t *trouble) writeCopy() {
 	m := t.stamp()
-	size := m.Size()
+	size := m.Size() + outgoingSize
 	if t.payload != nil {
 		size *= 2
 	}
@@ -38,16 +38,18 @@ func (t *trouble) writeCopy() {
 
 // writeNotes sends the decision's notifications, or concludes if it has none.
 func (t *trouble) writeNotes() {
-	if t.unsent = len(t.notes); t.unsent == 0 {
+	if t.outgoing == nil || len(t.notes) == 0 {
 		t.conclude()
 		return
 	}
+	t.unsent = len(t.notes)
 	size := 0
 	for _, note := range t.notes {
 		t.write(note, noteReceipt{t, note.Topic})
 		size += note.Size()
 	}
 	clear(t.notes)
+	t.notes = t.notes[:0]
 	if t.e.Value.trouble.charged {
 		size = 0 // once is enough, however often a Retry publishes
 	}

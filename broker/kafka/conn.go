@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -44,21 +45,27 @@ type conn struct {
 	r        *bufio.Reader
 	clientID string
 	versions map[protocol.ApiKey]int16
+	request  bytes.Buffer
 	lastID   int32
 
 	expires time.Time // of its SASL session; zero if never
 	idle    time.Time // since when
 }
 
-// send writes req, waits for the start of the response, and returns the version
+// send writes req with tail at its end, waits for the start of the response, and returns the version
 // in use and the response's size with its header.
-func (c *conn) send(req protocol.Message) (version int16, size int, err error) {
+func (c *conn) send(req protocol.Message, tail ...byte) (version int16, size int, err error) {
 	version, ok := c.versions[req.ApiKey()]
 	if !ok {
 		return 0, 0, final("the broker supports no version of %v that this client speaks", req.ApiKey())
 	}
 	c.lastID++
-	if err := protocol.WriteRequest(c.w, version, c.lastID, c.clientID, req); err != nil {
+	c.request.Reset()
+	if err := protocol.WriteRequest(&c.request, version, c.lastID, c.clientID, req); err != nil {
+		return 0, 0, err
+	}
+	binary.BigEndian.PutUint32(c.request.Bytes(), uint32(c.request.Len()-4+len(tail)))
+	if _, err := (&net.Buffers{c.request.Bytes(), tail}).WriteTo(c.w); err != nil {
 		return 0, 0, err
 	}
 	header, err := c.r.Peek(8)
@@ -72,8 +79,8 @@ func (c *conn) send(req protocol.Message) (version int16, size int, err error) {
 	return version, 4 + size, nil
 }
 
-func roundTrip[Response protocol.Message](c *conn, req protocol.Message) (res Response, err error) {
-	version, _, err := c.send(req)
+func roundTrip[Response protocol.Message](c *conn, req protocol.Message, tail ...byte) (res Response, err error) {
+	version, _, err := c.send(req, tail...)
 	if err != nil {
 		return res, err
 	}

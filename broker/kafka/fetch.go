@@ -83,7 +83,11 @@ func (r *read) wireBytes() int32 {
 	if r.maxBytes == 0 {
 		return 1
 	}
-	return int32(min(max(int(float64(r.maxBytes)/r.expansion), r.largest), maxResponseBytes))
+	n := max(int(float64(r.maxBytes)/r.expansion), r.largest)
+	if r.largest > 0 {
+		n -= n % r.largest // the broker would send a part of the next batch, to be dropped
+	}
+	return int32(min(n, maxResponseBytes))
 }
 
 // receive passes on a read that has news or has failed. Otherwise it returns

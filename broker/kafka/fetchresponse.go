@@ -88,7 +88,7 @@ func (w *wire) bytes(n int) []byte {
 	if n <= 0 || !w.has(n) {
 		return nil
 	}
-	b := make([]byte, n)
+	b := recordbatch.Uncleared(n)
 	_, w.err = io.ReadFull(w.r, b)
 	return b
 }

@@ -15,13 +15,13 @@ import (
 	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/pace"
 	"github.com/mulligan/mulligan/internal/recordbatch"
 )
 
 const (
-	// batchBytes is under Kafka's default limit for a batch.
-	batchBytes = 512 << 10
+	// A block is full at blockBytes. batchBytes is under Kafka's default limit.
+	blockBytes = 512 << 10
+	batchBytes = 1_000_000
 
 	// maxRequestBytes is the default size past which a broker hangs up unasked.
 	maxRequestBytes = 100<<20 - 1<<10
@@ -44,57 +44,50 @@ type queue struct {
 	// Guarded by the writer's mutex.
 	blocks   []*block
 	flushing bool
+	filled   chan struct{} // ends a linger
 
 	// Owned by the flushing goroutine.
 	limit int // of a batch; lowered when the topic refuses one
 	sent  time.Time
 }
 
-// block is up to a batch's worth of queued records.
+// block is queued records, and their receipts.
 type block struct {
-	data     []byte
-	ends     []int
+	*recordbatch.Builder
 	receipts []broker.Receipt
-
-	bodies [][]byte // of data, cut when the block is sent
-	wire   []byte
 }
 
-var blocks = sync.Pool{New: func() any { return new(block) }}
+var blocks = sync.Pool{New: func() any { return &block{Builder: new(recordbatch.Builder)} }}
 
 // add needs the writer's mutex.
 func (q *queue) add(m *broker.Message, r broker.Receipt) {
-	if len(q.blocks) == 0 || q.blocks[len(q.blocks)-1].size() >= batchBytes/2 {
-		q.blocks = append(q.blocks, blocks.Get().(*block))
+	if n := len(q.blocks); n == 0 || q.blocks[n-1].Size() >= blockBytes {
+		b := blocks.Get().(*block)
+		// One that follows a full block will fill too.
+		b.Reset(min(n, 1) * (blockBytes + blockBytes/8))
+		q.blocks = append(q.blocks, b)
 	}
 	b := q.blocks[len(q.blocks)-1]
-	b.data = recordbatch.AppendBody(b.data, m)
-	b.ends, b.receipts = append(b.ends, len(b.data)), append(b.receipts, r)
+	b.Add(m)
+	b.receipts = append(b.receipts, r)
 	if !q.flushing {
 		q.flushing = true
 		q.tasks.Go(q.flush)
+	} else if b.Size() >= blockBytes {
+		select {
+		case q.filled <- struct{}{}:
+		default:
+		}
 	}
 }
 
-func (b *block) size() int { return len(b.data) + len(b.ends)*recordbatch.RecordOverhead }
-
 func (q *queue) flush() {
-	for {
-		b := q.next()
-		if b == nil {
-			return
-		}
-		start := 0
-		for _, end := range b.ends {
-			b.bodies, start = append(b.bodies, b.data[start:end]), end
-		}
+	for b := q.next(); b != nil; b = q.next() {
 		q.sent = time.Now()
-		q.send(b, 0, len(b.bodies))
-
-		if cap(b.data) <= 2*batchBytes {
+		q.send(*b)
+		if b.Size() <= 2*blockBytes {
 			clear(b.receipts)
-			clear(b.bodies)
-			*b = block{b.data[:0], b.ends[:0], b.receipts[:0], b.bodies[:0], b.wire[:0]}
+			b.receipts = b.receipts[:0]
 			blocks.Put(b)
 		}
 	}
@@ -108,9 +101,12 @@ func (q *queue) next() *block {
 		q.flushing = false
 		return nil
 	}
-	if len(q.blocks) == 1 {
+	if wait := linger - time.Since(q.sent); wait > 0 && q.blocks[0].Size() < blockBytes {
 		q.mu.Unlock()
-		pace.Sleep(q.open, linger-time.Since(q.sent))
+		select {
+		case <-time.After(wait):
+		case <-q.filled:
+		}
 		q.mu.Lock()
 	}
 	b := q.blocks[0]
@@ -118,41 +114,38 @@ func (q *queue) next() *block {
 	return b
 }
 
-// send settles the records of b in [from, to). A refused batch is halved until
-// the records at fault stand alone.
-func (q *queue) send(b *block, from, to int) {
-	size := 0
-	for _, body := range b.bodies[from:to] {
-		size += len(body) + recordbatch.RecordOverhead
-	}
-	alone := to-from == 1
+// send settles the records of b. A refused batch is halved until the records at
+// fault stand alone.
+func (q *queue) send(b block) {
+	alone := b.Len() == 1
 	var err error
-	if alone || size <= q.limit {
-		err = q.produce(b, b.bodies[from:to], q.cfg.Compression)
+	if alone || b.Size() <= q.limit {
+		err = q.produce(b.Builder, q.cfg.Compression)
 	}
 	switch {
 	case alone && errors.Is(err, broker.ErrTooLarge):
-		err = q.squeeze(b, b.bodies[from], b.receipts[from])
+		err = q.squeeze(b.Builder, b.receipts[0])
 	case !alone && errors.Is(err, broker.ErrTooLarge):
-		q.limit = size / 2
+		q.limit = b.Size() - b.Size()/4
 		fallthrough
-	case !alone && (size > q.limit || hasCode(err, kafkago.InvalidRecord, kafkago.InvalidTimestamp)):
-		q.send(b, from, (from+to)/2)
-		q.send(b, (from+to)/2, to)
+	case !alone && (b.Size() > q.limit || hasCode(err, kafkago.InvalidRecord, kafkago.InvalidTimestamp)):
+		half := b.Len() / 2
+		q.send(block{b.Slice(0, half), b.receipts[:half]})
+		q.send(block{b.Slice(half, b.Len()), b.receipts[half:]})
 		return
 	}
-	for _, r := range b.receipts[from:to] {
+	for _, r := range b.receipts {
 		r.Done(err)
 	}
 }
 
 // squeeze writes a record that was too large: compressed, since it may have
 // fitted its source only so, and then in each smaller form that r offers.
-func (q *queue) squeeze(b *block, body []byte, r broker.Receipt) (err error) {
+func (q *queue) squeeze(b *recordbatch.Builder, r broker.Receipt) (err error) {
 	for {
 		// Every consumer reads gzip; zstd has the larger window.
 		for _, codec := range []compress.Compression{compress.Gzip, compress.Zstd, compress.None} {
-			if err = q.produce(b, [][]byte{body}, codec); !errors.Is(err, broker.ErrTooLarge) && !hasCode(err, kafkago.UnsupportedCompressionType) {
+			if err = q.produce(b, codec); !errors.Is(err, broker.ErrTooLarge) && !hasCode(err, kafkago.UnsupportedCompressionType) {
 				return err
 			}
 		}
@@ -160,22 +153,22 @@ func (q *queue) squeeze(b *block, body []byte, r broker.Receipt) (err error) {
 		if !ok {
 			return err
 		}
-		body = recordbatch.AppendBody(nil, &smaller)
+		b.Reset(0)
+		b.Add(&smaller)
 	}
 }
 
 // produce writes one batch, through any passing failure.
-func (q *queue) produce(b *block, bodies [][]byte, codec compress.Compression) error {
-	err := q.persist(q.topic, func() (err error) {
-		// Built for each try, so that the timestamp is that of the write.
-		if b.wire, err = recordbatch.Append(append(b.wire[:0], 0, 0, 0, 0), bodies, time.Now(), codec); err != nil {
+func (q *queue) produce(b *recordbatch.Builder, codec compress.Compression) error {
+	err := q.persist(q.topic, func() error {
+		batch, err := b.Seal(time.Now(), codec) // for each try, so that the time is that of the write
+		switch {
+		case err != nil:
 			return finalError{err}
-		}
-		if len(b.wire) > maxRequestBytes {
+		case len(batch) > maxRequestBytes:
 			return kafkago.MessageSizeTooLarge
 		}
-		binary.BigEndian.PutUint32(b.wire, uint32(len(b.wire)-4))
-		return q.request(b.wire)
+		return q.request(batch)
 	})
 	if hasCode(err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge) {
 		return fmt.Errorf("%w (see the topic's max.message.bytes): %w", broker.ErrTooLarge, err)
@@ -183,7 +176,7 @@ func (q *queue) produce(b *block, bodies [][]byte, codec compress.Compression) e
 	return err
 }
 
-func (q *queue) request(records []byte) error {
+func (q *queue) request(batch []byte) error {
 	partition := q.partition
 	if n := q.cluster.partitions(q.topic); n > 0 {
 		partition %= n // the topic may have been made anew with fewer
@@ -199,15 +192,23 @@ func (q *queue) request(records []byte) error {
 	case <-q.open.Done():
 		return errWriterClosed
 	}
-	res, err := call[*produce.Response](q.open, q.conns, leader, &rawproduce.Request{
+	req := &rawproduce.Request{
 		Acks:    int16(kafkago.RequireAll),
 		Timeout: milliseconds(replicateTimeout),
 		Topics: []rawproduce.RequestTopic{{
-			Topic:      q.topic,
-			Partitions: []rawproduce.RequestPartition{{Partition: int32(partition), RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(records)}}},
+			Topic: q.topic,
+			Partitions: []rawproduce.RequestPartition{{
+				Partition: int32(partition),
+				// The length alone. The batch ends the request, and follows uncopied.
+				RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(binary.BigEndian.AppendUint32(nil, uint32(len(batch))))},
+			}},
 		}},
-	})
-	if err != nil {
+	}
+	var res *produce.Response
+	if err := q.conns.use(q.open, leader, requestTimeout, func(c *conn) (err error) {
+		res, err = roundTrip[*produce.Response](c, req, batch...)
+		return err
+	}); err != nil {
 		return err
 	}
 	if len(res.Topics) != 1 || len(res.Topics[0].Partitions) != 1 {

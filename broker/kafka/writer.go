@@ -78,7 +78,7 @@ func (w *writer) Write(m broker.Message, r broker.Receipt) {
 // grow gives t a queue for each partition, and reports whether it has any.
 func (w *writer) grow(t *topicWriter, partitions int) bool {
 	for id := len(t.queues); id < partitions; id++ {
-		t.queues = append(t.queues, &queue{writer: w, topic: t.name, partition: id, limit: batchBytes})
+		t.queues = append(t.queues, &queue{writer: w, topic: t.name, partition: id, limit: batchBytes, filled: make(chan struct{}, 1)})
 	}
 	// With no partitions the topic is missing for now: keep to the last count.
 	if partitions > 0 && partitions != len(t.ids) {

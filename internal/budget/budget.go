@@ -5,11 +5,14 @@
 // read and unsettled, and cannot.
 package budget
 
-import "sync/atomic"
+import (
+	"strings"
+	"sync/atomic"
+)
 
 const (
 	minFetch = 16 << 10
-	maxFetch = 1 << 20
+	maxFetch = 4 << 20
 
 	// greed is how many times the unclaimed room one partition may hold. A lone
 	// one gets four fifths of it, and there is always some left for the next.
@@ -20,6 +23,8 @@ const (
 // ask at once may overshoot by a batch each.
 type Budget struct {
 	limit, partitions int64
+	fetched           atomic.Int64 // since the last tick
+	ballast           atomic.Pointer[strings.Builder]
 	buffered, held    atomic.Int64
 }
 
@@ -39,6 +44,31 @@ func (b *Budget) Buffer(n int) { b.buffered.Add(int64(n)) }
 
 // Hold counts n more bytes as held, or fewer if n is negative.
 func (b *Budget) Hold(n int) { b.held.Add(int64(n)) }
+
+// Fetched notes that a batch of n bytes has come.
+//
+// A consumer that keeps up with a fast backlog holds almost nothing, and Go then
+// collects garbage after every few batches, which costs more than handling them.
+// So for as long as that lasts, an idle part of the budget is kept allocated
+// and untouched, which spaces the collections out.
+func (b *Budget) Fetched(n int) {
+	fetched := b.fetched.Add(int64(n))
+	if b.buffered.Load()+b.held.Load() > b.limit/2+b.limit/8 {
+		b.ballast.Store(nil)
+		b.fetched.Store(0)
+	} else if fetched > b.limit/2 && b.ballast.Load() == nil {
+		ballast := new(strings.Builder) // unlike make, it does not clear its memory
+		ballast.Grow(int(b.limit / 8 * 3))
+		b.ballast.Store(ballast)
+	}
+}
+
+// Tick is called about once a second.
+func (b *Budget) Tick() {
+	if b.fetched.Swap(0) < b.limit/2 {
+		b.ballast.Store(nil)
+	}
+}
 
 // CanAsk reports whether there is room to set aside for a fetch. It leaves a
 // margin for batches that come larger than asked.

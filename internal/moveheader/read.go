@@ -18,13 +18,18 @@ type Address struct {
 	Due   time.Time // zero unless the move had RetryAfter
 }
 
+// MayBeAddressed is a quick check that is false for most messages.
+func MayBeAddressed(m *broker.Message) bool {
+	group, _ := m.Headers.Lookup(broker.HeaderRetryGroup)
+	return len(group) > 0
+}
+
 // AddressOf returns the address of m, if it is a copy that has one.
 func AddressOf(m *broker.Message) (Address, bool) {
-	group, _ := m.Headers.Lookup(broker.HeaderRetryGroup)
-	if len(group) == 0 || !m.Moved() {
+	if !MayBeAddressed(m) || !m.Moved() {
 		return Address{}, false
 	}
-	a := Address{Group: string(group), Route: m.Headers.Get(broker.HeaderRetryRoute), Due: timeOf(m, broker.HeaderRetryAt)}
+	a := Address{Group: m.Headers.Get(broker.HeaderRetryGroup), Route: m.Headers.Get(broker.HeaderRetryRoute), Due: timeOf(m, broker.HeaderRetryAt)}
 	if a.Route == "" {
 		a.Route = m.Headers.Get(broker.HeaderSourceTopic)
 	}

@@ -99,7 +99,8 @@ func (c *Cursor) read(r *run, m *broker.Message) bool {
 		}
 	}
 
-	*m = broker.Message{Topic: c.topic, Partition: c.partition, Offset: r.base + offsetDelta, Key: key, Value: value, Headers: headers}
+	m.Topic, m.Partition, m.Offset = c.topic, c.partition, r.base+offsetDelta
+	m.Key, m.Value, m.Headers, m.Time = key, value, headers, time.Time{}
 	if r.sameTime {
 		timeDelta = 0
 	}

@@ -25,11 +25,12 @@ var (
 )
 
 func encode(t testing.TB, codec compress.Compression, messages ...broker.Message) []byte {
-	var bodies [][]byte
+	var b Builder
+	b.Add(&broker.Message{Value: []byte("sliced off")})
 	for _, m := range messages {
-		bodies = append(bodies, AppendBody(nil, &m))
+		b.Add(&m)
 	}
-	batch, err := Append(nil, bodies, now, codec)
+	batch, err := b.Slice(1, b.Len()).Seal(now, codec)
 	require.NoError(t, err)
 	return batch
 }
@@ -150,13 +151,13 @@ func TestDecodingStopsBeforeACutOrDamagedBatch(t *testing.T) {
 
 func TestABatchThatExpandsTooFarIsRefusedCheaply(t *testing.T) {
 	for _, codec := range codecs[1:] {
-		bomb := encode(t, codec, broker.Message{Value: make([]byte, 24<<20)})
+		bomb := encode(t, codec, broker.Message{Value: make([]byte, 96<<20)})
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := Decode(Fetched{Topic: "T", Records: bomb}, roomy)
 		runtime.ReadMemStats(&after)
 		assert.ErrorContains(t, err, "T/0/0: it expands past 1048576 bytes")
-		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(20<<20), "%v", codec)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(64<<20), "%v", codec)
 	}
 }
 

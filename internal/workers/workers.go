@@ -102,23 +102,29 @@ func (p *Pool) Close(stuck int) {
 type Turn struct {
 	steps int
 	start time.Time
+	over  bool
 }
 
 const (
 	turnTime  = time.Millisecond
-	turnSteps = 4096 // ends a turn where the clock stands still, as in a synctest bubble
+	turnSteps = 16384 // ends a turn where the clock stands still, as in a synctest bubble
 )
 
 // Over counts a step that is about to begin, and reports whether the turn has
 // lasted long enough.
 func (t *Turn) Over() bool {
 	t.steps++
+	return (t.over || t.steps <= 4 || t.steps%16 == 0) && t.check()
+}
+
+func (t *Turn) check() bool {
 	switch {
 	case t.steps == 1:
 		t.start = time.Now()
 		return false
-	case t.steps > 4 && t.steps%16 != 0:
-		return false
+	case t.over || t.steps > 256 && t.steps%64 != 0:
+		return t.over
 	}
-	return t.steps >= turnSteps || time.Since(t.start) >= turnTime
+	t.over = t.steps >= turnSteps || time.Since(t.start) >= turnTime
+	return t.over
 }

@@ -22,9 +22,9 @@ type Writer interface {
 // Receipt follows one write. Its methods are called from a goroutine of the
 // writer, never from inside Write, and may call Write.
 type Receipt interface {
-	// Shrink returns a smaller message, with the same topic and key, to take the
-	// place of one that was too large.
-	Shrink() (m Message, ok bool)
+	// Shrink is given a message that was too large, and returns a smaller one, with
+	// the same topic and key, to take its place.
+	Shrink(m Message) (smaller Message, ok bool)
 
 	// Done is called once. Nil means that the broker has confirmed the message
 	// on every replica that it waits for. An error is final, and the fault of
@@ -68,7 +68,7 @@ func (t *tally) notice(n Notice) {
 	t.passing = n.Err
 }
 
-func (t *tally) Shrink() (Message, bool) { return Message{}, false }
+func (t *tally) Shrink(m Message) (Message, bool) { return m, false }
 
 func (t *tally) Done(err error) {
 	t.mu.Lock()

@@ -25,7 +25,7 @@ func (p *partition) attemptBatch(b *batch) {
 	var late, returned bool
 	var err error
 	escape.Catch(func() {
-		late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
+		late, err = attempt.Call(pass.call.Context(p.ctx), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
 		returned = true
 	}, func(escaped *errorpolicy.PanicError) { p.failWhole(b, pass, escaped) })
 

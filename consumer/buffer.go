@@ -12,6 +12,7 @@ const (
 	entrySize    = int(unsafe.Sizeof(entry{})) + 64
 	troubleSize  = int(unsafe.Sizeof(trouble{})) + 128
 	outgoingSize = int(unsafe.Sizeof(outgoing{}))
+	messageSize  = int(unsafe.Sizeof(broker.Message{}))
 	headerSize   = int(unsafe.Sizeof(broker.Header{}))
 )
 

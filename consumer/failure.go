@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/moveheader"
@@ -26,6 +27,7 @@ func (p *partition) fail(e *entry) {
 	}
 	t := e.Value.trouble
 	var excuse func()
+	var dr draft
 	var hookErr error
 	prepared := false
 	escape.Catch(func() {
@@ -36,7 +38,7 @@ func (p *partition) fail(e *entry) {
 			}
 		}
 		if excuse == nil {
-			hookErr = t.prepare()
+			hookErr = t.prepare(&dr)
 		}
 		prepared = true
 	}, func(escaped *errorpolicy.PanicError) {
@@ -48,7 +50,7 @@ func (p *partition) fail(e *entry) {
 	case excuse != nil:
 		p.passOn(e, excuse)
 	case hookErr == nil:
-		p.passOn(e, t.carryOut)
+		p.passOn(e, func() { t.carryOut(&dr) })
 	case errorpolicy.IsUnrecoverable(hookErr):
 		p.passOn(e, t.givingUp("a hook of its chain failed", hookErr))
 	default:
@@ -80,18 +82,23 @@ func (t *trouble) failure() errorpolicy.Failure {
 
 // decide counts the last failure and asks the chain.
 func (t *trouble) decide() {
-	a, d, now := &t.attempts, &t.e.Value, time.Now()
+	a, d := &t.attempts, &t.e.Value
 	a.Failures++
-	a.First = cmp.Or(a.First, now)
 	if t.since.IsZero() {
+		now := time.Now()
+		a.First = cmp.Or(a.First, now)
 		// The time goes on across hops where the counts do.
 		if t.since = now; slices.ContainsFunc(a.Steps, func(n int) bool { return n > 0 }) {
 			t.since = a.First
 		}
+		t.elapsed = now.Sub(t.since)
+	} else {
+		t.elapsed = time.Since(t.since)
 	}
-	t.elapsed = now.Sub(t.since)
 	t.adopt(d.route.OnError.Decide(t.failure(), a.Steps))
-	t.p.g.report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision})
+	if report := t.p.g.report; !report.onlyCounts(Failed, t.decision.Action) {
+		report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision})
+	}
 }
 
 // adopt makes d the decision to carry out.
@@ -102,77 +109,82 @@ func (t *trouble) adopt(d errorpolicy.Decision) {
 	}
 }
 
+// draft is what a decision will write.
+type draft struct {
+	notes   []broker.Message
+	payload *broker.Message // the transformed message, if any
+	cause   moveheader.Cause
+}
+
 // prepare runs the decision's hooks, so that every message is built before any
 // is written.
-func (t *trouble) prepare() error {
-	g, d, step := t.p.g, &t.e.Value, t.decision.Step
-	if step.Action != errorpolicy.ActionMove && step.Action != errorpolicy.ActionStop && len(step.Notifications) == 0 {
-		t.undone = false
-		return nil
-	}
-	if t.outgoing == nil {
-		t.outgoing = new(outgoing)
-	}
-	t.notes = t.notes[:0]
+func (t *trouble) prepare(dr *draft) error {
+	g, step := t.p.g, t.decision.Step
 	for _, n := range step.Notifications {
-		note, err := n.Build(g.calls, t.failure())
+		note, err := n.Build(t.p.ctx, t.failure())
 		if err != nil {
 			return fmt.Errorf("build the notification for %q: %w", n.Topic, err)
 		}
 		if note != nil {
 			// The hook may reuse what it returned.
-			t.notes = append(t.notes, note.Clone())
-			t.notes[len(t.notes)-1].Topic = n.Topic
+			dr.notes = append(dr.notes, note.Clone())
+			dr.notes[len(dr.notes)-1].Topic = n.Topic
 		}
 	}
-	if step.Action == errorpolicy.ActionMove {
-		if len(step.Transforms) > 0 {
-			payload := d.msg
-			for _, transform := range step.Transforms {
-				var err error
-				if payload, err = transform(t.failure(), payload.Clone()); err != nil {
-					return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, err))
-				}
-			}
-			t.payload = &payload
+	for _, transform := range step.Transforms {
+		payload, err := transform(t.failure(), cmp.Or(dr.payload, &t.e.Value.msg).Clone())
+		if err != nil {
+			return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, err))
 		}
-		t.move = moveheader.Move{
-			To:        step.Topic,
-			Time:      t.since.Add(t.elapsed),
-			Cause:     moveheader.CauseOf(t.err, g.cfg.Redact),
-			Policy:    d.route.steps[step.Number-1],
-			Attempts:  t.attempts,
-			Mover:     &d.route.mover,
-			Addressed: g.topics[step.Topic] != nil,
-		}
-		if step.RetryTopic {
-			t.move.Due = time.Now().Add(t.decision.Wait)
-		}
+		dr.payload = &payload
 	}
-	if step.Action == errorpolicy.ActionStop {
-		t.move.Cause.Reason = moveheader.Reason(t.err, g.cfg.Redact)
+	if step.Action == errorpolicy.ActionMove || step.Action == errorpolicy.ActionStop {
+		dr.cause = moveheader.CauseOf(t.err, g.cfg.Redact)
 	}
 	t.undone = false
 	return nil
 }
 
 // carryOut starts the decision's writes. With none, it concludes.
-func (t *trouble) carryOut() {
+func (t *trouble) carryOut(dr *draft) {
 	p, e := t.p, t.e
 	switch t.decision.Action {
 	case errorpolicy.ActionMove:
 		p.leaveLane(e)
-		t.writeCopy()
+		moved := t.stamp(dr)
+		t.send(&moved, dr.notes)
 		return
 	case errorpolicy.ActionSkip:
 		p.leaveLane(e)
 	case errorpolicy.ActionStop:
 		p.guard.SetStrikes(e.Value.msg.Offset, 0) // so that a mended handler gets to run it
 		// The drain waits for the notifications.
-		t.stop(t.err, fmt.Sprintf("%s (attempts: %d; %s)", t.move.Cause.Reason, t.attempts.Failures, t.decision.Explain()))
+		p.stopAt(e, t.attempts.Failures, t.err, fmt.Sprintf("%s (attempts: %d; %s)", dr.cause.Reason, t.attempts.Failures, t.decision.Explain()))
 	case errorpolicy.ActionRetry, errorpolicy.ActionHold:
 	}
-	t.writeNotes()
+	if len(dr.notes) > 0 {
+		t.send(nil, dr.notes)
+	} else {
+		t.conclude()
+	}
+}
+
+// stamp returns the copy to write. It is valid while the lock is held.
+func (t *trouble) stamp(dr *draft) broker.Message {
+	d, step := &t.e.Value, t.decision.Step
+	move := moveheader.Move{
+		To:        step.Topic,
+		Time:      t.since.Add(t.elapsed),
+		Cause:     dr.cause,
+		Policy:    d.route.steps[step.Number-1].name,
+		Attempts:  t.attempts,
+		Mover:     &d.route.mover,
+		Addressed: d.route.steps[step.Number-1].addressed,
+	}
+	if step.RetryTopic {
+		move.Due = time.Now().Add(t.decision.Wait)
+	}
+	return t.p.stamper.Stamp(&move, &d.msg, cmp.Or(dr.payload, &d.msg))
 }
 
 // conclude ends a decision whose writes are all confirmed.
@@ -192,19 +204,13 @@ func (t *trouble) conclude() {
 	}
 }
 
-// giveUp stops the consumer over a decision that cannot be carried out. It never
-// falls through to a later policy, which might be a Skip.
-func (t *trouble) giveUp(why error, text string) {
-	t.e.Value.state = dropped
-	t.stop(errors.Join(why, t.err), text)
-}
-
-// givingUp runs without mu, and returns the giveUp for an error in users' code.
+// givingUp runs without mu. It returns what stops the consumer over an error in
+// the chain's code, which never falls through to a later policy.
 func (t *trouble) givingUp(what string, err error) func() {
 	text := what + ": " + moveheader.Reason(err, t.p.g.cfg.Redact)
-	return func() { t.giveUp(err, text) }
+	return func() { t.p.stopAt(t.e, t.attempts.Failures, errors.Join(err, t.err), text) }
 }
 
-func (t *trouble) stop(err error, text string) {
-	t.p.g.stop(&StoppedError{Message: t.e.Value.msg.Clone(), Attempts: t.attempts.Failures, Err: err, text: text})
+func (p *partition) stopAt(e *entry, attempts int, err error, text string) {
+	p.g.stop(&StoppedError{Message: e.Value.msg.Clone(), Attempts: attempts, Err: err, text: text})
 }

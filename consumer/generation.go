@@ -27,14 +27,11 @@ type generation struct {
 	careful    careful
 	gate       gate
 
-	live        context.Context // until the drain begins
-	calls       context.Context // that handlers and hooks get
-	cancelCalls context.CancelFunc
+	live context.Context // until the drain begins
 }
 
 func newGeneration(r *run, session broker.Session) *generation {
 	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes, len(session.Claims()))}
-	g.calls, g.cancelCalls = context.WithCancel(r.cfg.Breaker.Enclose(context.WithoutCancel(r.wanted)))
 	g.writer = r.broker.NewWriter(r.report.notice)
 	g.feeder = newFeeder(g)
 	g.committer = newCommitter(g)
@@ -107,8 +104,10 @@ func (g *generation) serve() {
 // Once it returns, no partition's progress changes.
 func (g *generation) drain(deadline time.Time) {
 	finished := g.quiet(time.Until(deadline))
-	g.each(func(p *partition) { p.sealed = true })
-	g.cancelCalls()
+	g.each(func(p *partition) {
+		p.sealed = true
+		p.cancel()
+	})
 	g.writer.Close()
 	if !finished {
 		g.report.emit(&Event{Kind: DrainExpired})

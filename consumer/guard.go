@@ -114,7 +114,7 @@ func (p *partition) note(e *entry) bool {
 	p.guard.SetStrikes(offset, before+1)
 	p.unlock()
 
-	if p.g.committer.flush(p.g.calls) == nil && p.g.live.Err() == nil {
+	if p.g.committer.flush(p.ctx) == nil && p.g.live.Err() == nil {
 		return true
 	}
 	p.mu.Lock()

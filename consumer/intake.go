@@ -92,7 +92,8 @@ func (p *partition) abort(err error) {
 func (p *partition) address(e *entry) bool {
 	d, order := &e.Value, p.order
 	d.route = p.topic.usual()
-	if a, ok := moveheader.AddressOf(&d.msg); ok {
+	if moveheader.MayBeAddressed(&d.msg) && d.msg.Moved() {
+		a := moveheader.AddressOf(&d.msg)
 		if a.Group != p.g.cfg.Group {
 			if p.position = d.msg.Offset + 1; p.g.report.wants(PassedOver) {
 				p.events = append(p.events, Event{Kind: PassedOver, Message: d.msg})

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -16,15 +17,16 @@ import (
 type entry = lanes.Entry[delivery]
 
 type delivery struct {
-	msg     broker.Message
-	route   *route
-	state   state
-	chunk   *chunk   // that msg points into; nil once it has been copied out
-	charged int      // bytes counted against the partition
-	trouble *trouble // nil until it fails or has to wait
-	batch   *batch   // that it is part of
-	readAt  int64    // Unix seconds, as of the last upkeep
-	tried   bool     // it has been in a batch that did not settle it
+	msg      broker.Message
+	route    *route
+	state    state
+	chunk    *chunk    // that msg points into; nil once it has been copied out
+	charged  int       // bytes counted against the partition
+	trouble  *trouble  // nil until it fails or has to wait
+	outgoing *outgoing // while it is writing
+	batch    *batch    // that it is part of
+	readAt   int64     // Unix seconds, as of the last upkeep
+	tried    bool      // it has been in a batch that did not settle it
 }
 
 type state uint8
@@ -53,6 +55,9 @@ type partition struct {
 	topic    *topic
 	order    Order
 	maxCalls int
+	share    int             // of the workers, which it may keep past their turns
+	ctx      context.Context // for handlers and hooks; its own, as deriving from one takes its lock
+	cancel   context.CancelFunc
 
 	mu      sync.Mutex
 	entries lanes.Set[delivery]
@@ -72,6 +77,7 @@ type partition struct {
 	writes    int  // unconfirmed
 	submitted bool // to the pool, and not yet taken by a worker
 	newFirst  bool // a lane is retrying without a wait, and the others are owed a turn
+	failing   bool // the last call failed, so a sprint would likely be short
 	shut      bool // the gate has refused a call
 	hasStrays bool
 
@@ -95,6 +101,11 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	if p.order == ByPartition && p.topic.source == nil {
 		p.order = ByKey // so that a long wait does not hold up a shorter one
 	}
+	p.share = math.MaxInt
+	if g.cfg.Concurrency > 0 {
+		p.share = g.cfg.Concurrency / len(g.session.Claims())
+	}
+	p.ctx, p.cancel = context.WithCancel(g.cfg.Breaker.Enclose(context.WithoutCancel(g.wanted)))
 	p.committed, p.now = claim.Offset, time.Now().Unix()
 	var guard ledger.Guard
 	if p.inherited, guard = ledger.Parse(claim.Metadata, claim.Offset); g.cfg.CrashGuard {
@@ -176,6 +187,7 @@ func (p *partition) settle(e *entry) {
 func (p *partition) upkeep() {
 	p.now = time.Now().Unix()
 	p.entries.Trim()
+	p.stamper.Forget()
 	p.tidyBuffer()
 	p.schedule()
 

@@ -61,6 +61,19 @@ func (r *reporter) wants(kind EventKind) bool {
 	return r.observer != nil || r.log.Enabled(r.ctx, kinds[kind].level)
 }
 
+// onlyCounts counts an event that is part of a flood, and reports whether that
+// is all there is to do, which saves building it.
+func (r *reporter) onlyCounts(kind EventKind, action errorpolicy.Action) bool {
+	lines := &r.floods[kind][action].lines
+	if r.observer != nil || lines.Load() <= floodLines {
+		return false
+	}
+	if lines.Add(1) == 1 { // the window has just ended
+		r.openWindow()
+	}
+	return true
+}
+
 func (r *reporter) emit(ev *Event) {
 	if r.observer != nil {
 		r.observe(ev)

@@ -14,9 +14,14 @@ import (
 // route is a Route, ready for use.
 type route struct {
 	Route
-	label string   // what precedes its fields' names in an error
-	steps []string // their names
+	label string // what precedes its fields' names in an error
+	steps []stepInfo
 	mover moveheader.Mover
+}
+
+type stepInfo struct {
+	name      string
+	addressed bool // it moves to a topic that the consumer reads
 }
 
 func routesOf(cfg *Config) []*route {
@@ -29,7 +34,7 @@ func routesOf(cfg *Config) []*route {
 		shape := crc32.NewIEEE()
 		_, _ = fmt.Fprintf(shape, "%q", cfg.Group)
 		for _, step := range spec.OnError.Steps() {
-			r.steps = append(r.steps, step.String())
+			r.steps = append(r.steps, stepInfo{name: step.String()})
 			_, _ = fmt.Fprintf(shape, " %v %q %t", step.Action, step.Topic, step.RetryTopic)
 		}
 		r.mover = moveheader.Mover{Group: cfg.Group, Topics: spec.Topics, Fingerprint: fmt.Sprintf("%08x", shape.Sum32()), IDHeader: cfg.MessageIDHeader}
@@ -40,6 +45,12 @@ func routesOf(cfg *Config) []*route {
 	}
 	for i, spec := range cfg.Routes {
 		add(fmt.Sprintf("Routes[%d].", i), spec)
+	}
+	topics := topicsOf(routes)
+	for _, r := range routes {
+		for i, step := range r.OnError.Steps() {
+			r.steps[i].addressed = topics[step.Topic] != nil
+		}
 	}
 	return routes
 }

@@ -1,11 +1,9 @@
 package consumer
 
 import (
-	"context"
 	"sync/atomic"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/moveheader"
 	"github.com/mulligan/mulligan/internal/workers"
@@ -30,7 +28,7 @@ type sprint struct {
 // but the handler has a say in the messages after it.
 func (p *partition) maySprint(e *entry, turn workers.Turn) bool {
 	d := &e.Value
-	if e.Lane.Kind != lanes.Whole || d.trouble != nil || d.batch != nil || d.route != p.topic.usual() || d.route.Handler == nil ||
+	if e.Lane.Kind != lanes.Whole || p.failing || d.trouble != nil || d.batch != nil || d.route != p.topic.usual() || d.route.Handler == nil ||
 		d.chunk == nil || d.chunk.messages == nil || e.Behind() != nil || !p.g.gate.idle || p.hasStrays ||
 		p.inherited != nil && p.position < p.inherited.Mark || p.claim.Partition == broker.NoPartition {
 		return false
@@ -63,11 +61,7 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 	var unread broker.Cursor
 	defer func() { p.endSprint(unread) }() // also if the handler panics
 	for {
-		if g.cfg.ExecutionTimeout == 0 {
-			err = handler(g.calls, *s.current)
-		} else {
-			late, err = attempt.Call(g.calls, g.cfg.ExecutionTimeout, func(ctx context.Context) error { return handler(ctx, *s.current) })
-		}
+		late, err = p.call(p.ctx, handler, s.current)
 		if err != nil || s.turn.Over() || !g.valve.Open() || g.live.Err() != nil {
 			return late, err
 		}

@@ -164,6 +164,10 @@ func (d *delivery) unsettled(activity Activity) (Unsettled, error) {
 		Age:      time.Since(time.Unix(d.readAt, 0)).Truncate(time.Second),
 		Attempts: d.msg.Attempt() - 1,
 	}
+	if o := d.outgoing; o != nil {
+		u.Attempts = o.attempts
+		return u, o.err
+	}
 	if activity == Running || d.trouble == nil { // a running message's trouble is its worker's
 		return u, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/identity"
@@ -33,8 +32,6 @@ type trouble struct {
 	undone    bool // the decision is still to be carried out
 	hookTries int
 
-	*outgoing // nil until a decision has something to write
-
 	due     time.Time // of a retry copy
 	nextTry time.Time // zero if no timer will end the wait
 	timer   *time.Timer
@@ -42,26 +39,14 @@ type trouble struct {
 	parked  bool // so a timer or a list may point at it for ever
 }
 
-// outgoing is what a decision writes.
-type outgoing struct {
-	move    moveheader.Move
-	payload *broker.Message // the transformed message, if any
-	notes   []broker.Message
-	unsent  int // notes that the broker has not confirmed
-}
-
 var troubles = sync.Pool{New: func() any { return new(trouble) }}
 
-// recycle ends the trouble of a settled message.
+// recycle ends the trouble of a message that the chain is done with.
 func (t *trouble) recycle() {
 	if t.parked {
 		return
 	}
-	out := t.outgoing
-	if out != nil {
-		*out = outgoing{notes: out.notes[:0]}
-	}
-	*t = trouble{outgoing: out}
+	*t = trouble{}
 	troubles.Put(t)
 }
 
@@ -99,7 +84,6 @@ func (p *partition) park(e *entry) {
 	e.Value.state = waiting
 	t := p.troubleOf(e)
 	t.nextTry, t.parked = time.Time{}, true
-	t.outgoing = nil // written already, or to be built anew
 	p.copyOut(&e.Value)
 	p.keep(e, 0)
 	p.g.feeder.freed() // the partition may be blocked now

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
@@ -23,7 +24,13 @@ func (p *partition) Run() {
 
 	p.mu.Lock()
 	p.submitted = false
-	for turn := (workers.Turn{}); p.mayCall() && !turn.Over(); {
+	for turn := (workers.Turn{}); p.mayCall(); {
+		if turn.Over() {
+			if p.calls >= p.share {
+				return
+			}
+			turn = workers.Turn{}
+		}
 		e := p.take()
 		if e == nil {
 			return
@@ -52,7 +59,7 @@ func (p *partition) Run() {
 // returned takes note that a worker is back from users' code. Unless handled,
 // the entry has been passed on and may be another message by now.
 func (p *partition) returned(e *entry, handled bool) {
-	p.calls--
+	p.calls, p.failing = p.calls-1, !handled
 	switch {
 	case p.closed:
 		p.mu.Unlock()
@@ -61,6 +68,13 @@ func (p *partition) returned(e *entry, handled bool) {
 	case handled:
 		p.settle(e)
 	}
+}
+
+func (p *partition) call(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
+	if p.g.cfg.ExecutionTimeout == 0 {
+		return false, handler(ctx, *m)
+	}
+	return attempt.Call(ctx, p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return handler(ctx, *m) })
 }
 
 // attempt runs without mu. It calls the handler and deals with a failure, and
@@ -96,7 +110,7 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		if sprinting {
 			late, err = p.runSprint(d.route.Handler)
 		} else {
-			late, err = attempt.Call(pass.call.Context(p.g.calls), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return d.route.Handler(ctx, d.msg) })
+			late, err = p.call(pass.call.Context(p.ctx), d.route.Handler, &d.msg)
 		}
 		err, handled = attempt.Failure(err, late), err == nil
 	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })

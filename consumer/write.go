@@ -1,111 +1,131 @@
 package consumer
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
-// copyReceipt follows the write of a moved copy.
-type copyReceipt trouble
+// outgoing is a decision whose writes are with the broker, and the receipt of its
+// copy. It is all that a moved message still needs, and small, as many thousands
+// can be in flight.
+type outgoing struct {
+	p *partition
+	e *entry
+
+	step     *errorpolicy.Step
+	err      error // the handler's
+	attempts int
+
+	notes  []broker.Message
+	unsent int // notes that the broker has not confirmed
+}
+
+var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
 
 // noteReceipt follows the write of a notification.
 type noteReceipt struct {
-	*trouble
+	*outgoing
 	topic string
 }
 
-func (t *trouble) stamp() broker.Message {
-	source := &t.e.Value.msg
-	return t.p.stamper.Stamp(&t.move, source, cmp.Or(t.payload, source))
-}
+// send writes moved, if it is not nil, and then the notes.
+func (t *trouble) send(moved *broker.Message, notes []broker.Message) {
+	p, d := t.p, &t.e.Value
+	o := outgoings.Get().(*outgoing)
+	*o = outgoing{p: p, e: t.e, step: t.decision.Step, err: t.err, attempts: t.attempts.Failures, notes: notes}
+	d.outgoing, d.state = o, writing
 
-func (t *trouble) writeCopy() {
-	m := t.stamp()
-	size := m.Size() + outgoingSize
-	if t.payload != nil {
-		size *= 2
+	size := outgoingSize
+	for i := range notes {
+		size += messageSize + 2*notes[i].Size()
 	}
-	for _, note := range t.notes {
-		size += note.Size()
+	if moved != nil {
+		size += moved.Size()
+		o.write(*moved, o)
+	} else {
+		o.writeNotes()
 	}
-	t.write(m, (*copyReceipt)(t))
-	t.p.keep(t.e, size)
-}
-
-// writeNotes sends the decision's notifications, or concludes if it has none.
-func (t *trouble) writeNotes() {
-	if t.outgoing == nil || len(t.notes) == 0 {
-		t.conclude()
-		return
-	}
-	t.unsent = len(t.notes)
-	size := 0
-	for _, note := range t.notes {
-		t.write(note, noteReceipt{t, note.Topic})
-		size += note.Size()
-	}
-	clear(t.notes)
-	t.notes = t.notes[:0]
-	if t.e.Value.trouble.charged {
-		size = 0 // once is enough, however often a Retry publishes
-	}
-	t.p.keep(t.e, size)
-}
-
-func (t *trouble) write(m broker.Message, r broker.Receipt) {
-	t.e.Value.state = writing
-	if !t.p.sealed {
-		t.p.writes++
-		t.p.g.writer.Write(m, r)
+	switch {
+	case t.e.Left(): // the chain is done with it
+		d.trouble = nil
+		t.recycle()
+		p.charge(d, entrySize+size)
+	case !t.charged: // once is enough, however often a Retry publishes
+		p.keep(t.e, size)
 	}
 }
 
-// written takes the partition's lock, and calls next if the write is confirmed.
-func (t *trouble) written(kind EventKind, topic string, err error, next func()) {
-	p := t.p
+func (o *outgoing) writeNotes() {
+	o.unsent = len(o.notes)
+	for _, note := range o.notes {
+		o.write(note, noteReceipt{o, note.Topic})
+	}
+	o.notes = nil
+}
+
+func (o *outgoing) write(m broker.Message, r broker.Receipt) {
+	if !o.p.sealed {
+		o.p.writes++
+		o.p.g.writer.Write(m, r)
+	}
+}
+
+// written takes the partition's lock, and goes on from the end of a write.
+func (o *outgoing) written(kind EventKind, topic string, err error) {
+	p, e := o.p, o.e
 	p.mu.Lock()
 	defer p.unlock()
 	p.writes--
+	if err != nil {
+		o.refused(topic, err)
+		return
+	}
+	if p.g.report.wants(kind) {
+		p.events = append(p.events, Event{Kind: kind, Message: e.Value.msg, Topic: topic, Attempts: o.attempts})
+	}
+	if kind == Moved {
+		o.writeNotes()
+	} else {
+		o.unsent--
+	}
+	if o.unsent > 0 {
+		return
+	}
+	*o, e.Value.outgoing = outgoing{}, nil
+	outgoings.Put(o)
+	if e.Left() {
+		p.settle(e)
+	} else {
+		e.Value.trouble.conclude()
+	}
+	p.schedule()
+}
+
+// refused stops the consumer. A write that cannot succeed never falls through to
+// a later policy, which might be a Skip.
+func (o *outgoing) refused(topic string, err error) {
 	switch {
-	case err == nil:
-		if p.g.report.wants(kind) {
-			p.events = append(p.events, Event{Kind: kind, Message: t.e.Value.msg, Topic: topic, Attempts: t.attempts.Failures, Decision: t.decision})
-		}
-		next()
-		p.schedule()
-	case t.decision.Action == errorpolicy.ActionStop:
-		p.g.amend(fmt.Errorf("%v did not publish to %q: %w", t.decision.Step, topic, err))
-	case !p.sealed || !errors.Is(err, broker.ErrClosed):
-		err = fmt.Errorf("%v cannot write to %q: %w", t.decision.Step, topic, err)
-		t.giveUp(err, err.Error())
+	case o.step.Action == errorpolicy.ActionStop:
+		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.step, topic, err))
+	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
+		err = fmt.Errorf("%v cannot write to %q: %w", o.step, topic, err)
+		o.p.stopAt(o.e, o.attempts, errors.Join(err, o.err), err.Error())
 	}
 }
 
-func (r *copyReceipt) Shrink() (broker.Message, bool) {
-	t := (*trouble)(r)
-	t.p.mu.Lock()
-	defer t.p.unlock()
-	if !t.move.Shed() {
-		return broker.Message{}, false
-	}
-	return t.stamp().Clone(), true
+func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
+	o.p.mu.Lock()
+	defer o.p.unlock()
+	return moveheader.Shed(m, &o.e.Value.msg, o.p.g.cfg.MessageIDHeader)
 }
 
-func (r *copyReceipt) Done(err error) {
-	t := (*trouble)(r)
-	t.written(Moved, t.move.To, err, t.writeNotes)
-}
+func (o *outgoing) Done(err error) { o.written(Moved, o.step.Topic, err) }
 
-func (noteReceipt) Shrink() (broker.Message, bool) { return broker.Message{}, false }
+func (noteReceipt) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
 
-func (r noteReceipt) Done(err error) {
-	r.written(Published, r.topic, err, func() {
-		if r.unsent--; r.unsent == 0 {
-			r.conclude()
-		}
-	})
-}
+func (r noteReceipt) Done(err error) { r.written(Published, r.topic, err) }

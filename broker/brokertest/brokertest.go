@@ -146,14 +146,18 @@ func (t *trial) contents(topic string) []broker.Message {
 // receipt offers each of smaller in turn.
 type receipt struct {
 	smaller []broker.Message
+	refused []broker.Message
 	done    chan error
 }
 
-func newReceipt(smaller ...broker.Message) *receipt { return &receipt{smaller, make(chan error, 2)} }
+func newReceipt(smaller ...broker.Message) *receipt {
+	return &receipt{smaller: smaller, done: make(chan error, 2)}
+}
 
 func (r *receipt) Done(err error) { r.done <- err }
 
-func (r *receipt) Shrink() (m broker.Message, ok bool) {
+func (r *receipt) Shrink(m broker.Message) (broker.Message, bool) {
+	r.refused = append(r.refused, m.Clone())
 	if len(r.smaller) == 0 {
 		return m, false
 	}

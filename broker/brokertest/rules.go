@@ -134,10 +134,13 @@ func oversizedIsShrunk(t *trial) {
 	defer w.Close()
 	big := newReceipt(broker.Message{Topic: topic, Value: noise(15_000)}, broker.Message{Topic: topic, Value: []byte("small")})
 	after := newReceipt()
-	w.Write(broker.Message{Topic: topic, Value: noise(20_000)}, big)
+	first := broker.Message{Topic: topic, Value: noise(20_000), Headers: broker.Headers{{Key: "h"}}}
+	w.Write(first, big)
 	w.Write(broker.Message{Topic: topic, Value: []byte("after")}, after)
 	require.NoError(t, receive(t, big.done))
 	require.NoError(t, receive(t, after.done))
+	require.Len(t, big.refused, 2)
+	assert.Equal(t, first, big.refused[0])
 	assert.Equal(t, []string{"small", "after"}, values(t.contents(topic)))
 }
 

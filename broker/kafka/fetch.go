@@ -135,6 +135,5 @@ func (f *fetcher) requeueFirst(addr string, reads []*read) {
 	defer f.mu.Unlock()
 	q := f.leaders[addr]
 	q.waiting = append(reads, q.waiting...)
-	q.tail.Signal()
-	q.catchUp.Signal()
+	q.wakeAll()
 }

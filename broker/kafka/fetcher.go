@@ -1,40 +1,25 @@
 package kafka
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
-
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/pace"
-	"github.com/mulligan/mulligan/internal/recordbatch"
 )
 
 const (
-	// How long the broker may hold each of a leader's two fetches.
+	// How long the broker may hold a long poll, and any other fetch.
 	tailWait    = 500 * time.Millisecond
 	catchUpWait = 20 * time.Millisecond
 
 	// quietAnswer is how long a fetch stays open with no messages.
 	quietAnswer = 2 * time.Second
-
-	// checksumTries is how often a bad CRC is blamed on the network.
-	checksumTries = 3
-
-	// maxRepairs bounds the connections that looking up offsets takes.
-	maxRepairs = 4
 )
 
 // fetcher turns the open fetches of claims into requests to their leaders.
-//
-// Each leader has two requests at most. One is a long poll for the partitions
-// that are read to their end. The other serves those that are behind, and those
-// that ask while the long poll is out, so that an idle partition never makes a
-// busy one wait.
+// Each leader has one request for each role, so that an idle partition never
+// makes a busy one wait.
 type fetcher struct {
 	*session
 	reads   []read // by claim
@@ -64,12 +49,32 @@ type read struct {
 func (r *read) behind() bool { return r.offset < r.end || r.end < 0 || r.owed }
 
 type leaderQueue struct {
-	addr          string
-	waiting       []*read
-	polling       bool // the long poll is out
-	borrowed      bool // the other request is out with reads that belong in the long poll
-	idle          bool // the last long poll waited long
-	tail, catchUp sync.Cond
+	addr     string
+	waiting  []*read
+	polling  bool // the long poll is out
+	borrowed bool // the catch-up request is out with reads that belong in the long poll
+	idle     bool // the last long poll waited long
+	wake     [roles]sync.Cond
+}
+
+// role is the job of one of a leader's requests.
+type role int
+
+const (
+	tail    role = iota // a long poll for the partitions that are read to their end
+	catchUp             // those that are behind, and those that ask while the long poll is out
+	overlap             // more that are behind, so that the broker works while we read
+	roles
+)
+
+func (q *leaderQueue) takes(as role, r *read) bool {
+	return r.behind() != (as == tail) || as == catchUp && q.polling
+}
+
+func (q *leaderQueue) wakeAll() {
+	for as := range roles {
+		q.wake[as].Signal()
+	}
 }
 
 func newFetcher(s *session) *fetcher {
@@ -106,27 +111,28 @@ func (f *fetcher) enqueue(r *read) {
 	q := f.leaders[leader]
 	if q == nil {
 		q = &leaderQueue{addr: leader}
-		q.tail.L, q.catchUp.L = &f.mu, &f.mu
 		f.leaders[leader] = q
-		f.tasks.Go(func() { f.serve(q, true) })
-		f.tasks.Go(func() { f.serve(q, false) })
+		for as := range roles {
+			q.wake[as].L = &f.mu
+			f.tasks.Go(func() { f.serve(q, as) })
+		}
 	}
 	q.waiting = append(q.waiting, r)
-	if r.behind() || q.polling {
-		q.catchUp.Signal()
-	} else {
-		q.tail.Signal()
+	for as := range roles {
+		if q.takes(as, r) {
+			q.wake[as].Signal()
+		}
 	}
 }
 
-func (f *fetcher) serve(q *leaderQueue, tail bool) {
+func (f *fetcher) serve(q *leaderQueue, as role) {
 	var reads []*read
 	for {
-		if reads = f.take(q, tail, reads[:0]); len(reads) == 0 {
+		if reads = f.take(q, as, reads[:0]); len(reads) == 0 {
 			return
 		}
 		wait, answered := catchUpWait, func() {}
-		if tail {
+		if as == tail {
 			sent := time.Now()
 			wait, answered = tailWait, func() {
 				f.mu.Lock()
@@ -138,35 +144,29 @@ func (f *fetcher) serve(q *leaderQueue, tail bool) {
 	}
 }
 
-// take waits for reads that one of a leader's two requests should carry. It
-// returns none when the session is over.
-func (f *fetcher) take(q *leaderQueue, tail bool, reads []*read) []*read {
+// take waits for reads that a request should carry. It returns none when the
+// session is over.
+func (f *fetcher) take(q *leaderQueue, as role, reads []*read) []*read {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !tail && q.borrowed {
+	if as == catchUp && q.borrowed {
 		q.borrowed = false
-		q.tail.Signal()
+		q.wake[tail].Signal()
 	}
-	for f.live.Err() == nil {
-		if tail && q.idle && q.borrowed {
-			q.tail.Wait() // or they would never rejoin, and be polled 50 times a second
-			continue
+	for ; f.live.Err() == nil; q.wake[as].Wait() {
+		if as == tail && q.idle && q.borrowed {
+			continue // or they would never rejoin, and be polled 50 times a second
 		}
 		q.waiting = slices.DeleteFunc(q.waiting, func(r *read) bool {
-			mine := r.behind() != tail || !tail && q.polling
+			mine := q.takes(as, r)
 			if mine {
-				reads, q.borrowed = append(reads, r), q.borrowed || !tail && !r.behind()
+				reads, q.borrowed = append(reads, r), q.borrowed || as == catchUp && !r.behind()
 			}
 			return mine
 		})
-		switch {
-		case len(reads) > 0:
-			q.polling = q.polling || tail
+		if len(reads) > 0 {
+			q.polling = q.polling || as == tail
 			return reads
-		case tail:
-			q.tail.Wait()
-		default:
-			q.catchUp.Wait()
 		}
 	}
 	return nil
@@ -177,82 +177,6 @@ func (f *fetcher) stop() {
 	defer f.mu.Unlock()
 	f.stopped = true
 	for _, q := range f.leaders {
-		q.tail.Signal()
-		q.catchUp.Signal()
+		q.wakeAll()
 	}
-}
-
-// repair gets a read going that failed with cause, or has no offset yet. It
-// works aside, so that the leader's other partitions do not wait.
-func (f *fetcher) repair(r *read, cause error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.stopped || f.live.Err() != nil {
-		return
-	}
-	f.tasks.Go(func() {
-		for {
-			if cause = f.mend(r, cause); cause == nil {
-				f.enqueue(r)
-				return
-			}
-			if f.live.Err() != nil {
-				return
-			}
-		}
-	})
-}
-
-// mend makes one try at removing cause, and returns what is still in the way.
-func (f *fetcher) mend(r *read, cause error) error {
-	c := f.claims[r.claim]
-	outOfRange := hasCode(cause, kafkago.OffsetOutOfRange)
-	if errors.Is(cause, recordbatch.ErrChecksum) {
-		if r.badCRCs++; r.badCRCs >= checksumTries {
-			cause = finalError{cause}
-		}
-	}
-	failed := time.Now()
-	if cause != nil && !outOfRange {
-		cause = fmt.Errorf("read %s/%d: %w", c.Topic, c.Partition, cause)
-		if !passing(cause) {
-			f.fail(cause)
-			return cause
-		}
-		// The first failure is most often a leader that has moved.
-		if r.failures++; r.failures > 1 {
-			f.notify(broker.Unavailable, c.Topic, cause)
-		}
-		pace.Sleep(f.live, pace.Delay(r.failures))
-	}
-	select {
-	case f.repairs <- struct{}{}:
-		defer func() { <-f.repairs }()
-	case <-f.live.Done():
-		return f.live.Err()
-	}
-
-	var offset int64
-	var err error
-	switch {
-	case outOfRange:
-		offset, err = f.resume(r.claim, r.offset)
-	case cause == nil:
-		offset, err = f.startOf(c)
-	default:
-		if err = f.cluster.refreshAfter(f.live, c.Topic, failed); err != nil {
-			return err
-		}
-		if f.cluster.topic(c.Topic).missing() && r.end >= 0 {
-			f.deleted(c.Topic)
-		}
-		if r.offset != broker.NoOffset {
-			return nil
-		}
-		offset, err = f.startOf(c)
-	}
-	if err == nil {
-		r.offset, r.owed = offset, true
-	}
-	return err
 }

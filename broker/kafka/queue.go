@@ -149,11 +149,11 @@ func (q *queue) squeeze(b *recordbatch.Builder, r broker.Receipt) (err error) {
 				return err
 			}
 		}
-		smaller, ok := r.Shrink()
+		smaller, ok := r.Shrink(b.First(q.topic))
 		if !ok {
 			return err
 		}
-		b.Reset(0)
+		b = new(recordbatch.Builder) // smaller points into the old one
 		b.Add(&smaller)
 	}
 }

@@ -82,7 +82,7 @@ func (w *writer) store(m broker.Message, r broker.Receipt) error {
 			return nil
 		case errors.Is(err, broker.ErrTooLarge):
 			var ok bool
-			if m, ok = r.Shrink(); !ok {
+			if m, ok = r.Shrink(m); !ok {
 				return err
 			}
 		case errorpolicy.IsUnrecoverable(err):

@@ -32,6 +32,7 @@ type Entry[T any] struct {
 
 	prev, next *Entry[T] // in the set
 	behind     *Entry[T] // in the lane
+	chained    *Entry[T] // in a table
 	queued     *Entry[T] // in a Queue
 }
 
@@ -51,7 +52,7 @@ type Set[T any] struct {
 
 	first, last *Entry[T]
 	whole       *Entry[T] // the last entry of each lane
-	keyed       map[uint64]*Entry[T]
+	keyed       table[T]
 	free        *Entry[T]
 	freeCount   int
 }
@@ -91,10 +92,7 @@ func (s *Set[T]) Add(e *Entry[T]) (ahead *Entry[T]) {
 	case Whole:
 		ahead, s.whole = s.whole, e
 	case Keyed:
-		if s.keyed == nil {
-			s.keyed = make(map[uint64]*Entry[T])
-		}
-		ahead, s.keyed[e.Lane.Key] = s.keyed[e.Lane.Key], e
+		ahead = s.keyed.swap(e)
 	}
 	if ahead != nil {
 		ahead.behind, e.follows = e, true
@@ -111,7 +109,7 @@ func (s *Set[T]) Leave(e *Entry[T]) (head *Entry[T]) {
 		case Whole:
 			s.whole = nil
 		case Keyed:
-			delete(s.keyed, e.Lane.Key)
+			s.keyed.remove(e)
 		}
 	}
 	if head != nil {
@@ -139,7 +137,7 @@ func (s *Set[T]) Remove(e *Entry[T]) {
 // Trim gives up what an empty set keeps for reuse.
 func (s *Set[T]) Trim() {
 	if s.first == nil {
-		s.free, s.freeCount, s.keyed = nil, 0, nil
+		s.free, s.freeCount, s.keyed = nil, 0, table[T]{}
 	}
 }
 

@@ -46,7 +46,9 @@ func text(err error, redact func(error) string) (s string) {
 
 func clip(s string, limit int) string {
 	// Cut first, so that a huge text costs no more than a short one.
-	s = strings.ToValidUTF8(s[:min(len(s), limit+utf8.UTFMax)], "\uFFFD")
+	if s = s[:min(len(s), limit+utf8.UTFMax)]; !utf8.ValidString(s) {
+		s = strings.ToValidUTF8(s, "\uFFFD")
+	}
 	if len(s) <= limit {
 		return s
 	}
@@ -82,6 +84,9 @@ func tellingType(err error) reflect.Type {
 // plain reports whether t is one of the wrappers of errors, fmt or this module,
 // none of which says anything about a failure.
 func plain(t reflect.Type) bool {
+	if t == errorString {
+		return true
+	}
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -93,5 +98,7 @@ func plain(t reflect.Type) bool {
 	}
 	return false
 }
+
+var errorString = reflect.TypeOf(errors.ErrUnsupported) // the commonest by far
 
 var module = strings.TrimSuffix(reflect.TypeFor[Cause]().PkgPath(), "/internal/moveheader")

@@ -35,8 +35,7 @@ func retryCopy() broker.Message {
 
 func TestWhatIsStampedIsRead(t *testing.T) {
 	m := retryCopy()
-	address, _ := moveheader.AddressOf(&m)
-	assert.Equal(t, moveheader.Address{Group: "g", Route: "T", Due: due}, address)
+	assert.Equal(t, moveheader.Address{Group: "g", Route: "T", Due: due}, moveheader.AddressOf(&m))
 	assert.Equal(t, identity.Attempts{Failures: 7, Steps: []int{2, 1}}, moveheader.Attempts(&m, "f00d", make([]int, 2)))
 }
 
@@ -57,8 +56,7 @@ func TestHeadersCountOnlyWithTheirTopicKeyAndValue(t *testing.T) {
 	} {
 		m := retryCopy()
 		change(&m)
-		_, addressed := moveheader.AddressOf(&m)
-		assert.False(t, addressed)
+		assert.False(t, m.Moved())
 		assert.Zero(t, moveheader.Attempts(&m, "f00d", make([]int, 2)).Failures)
 		assert.Equal(t, m.Position(), stamp(m).Origin())
 	}

@@ -18,22 +18,19 @@ type Address struct {
 	Due   time.Time // zero unless the move had RetryAfter
 }
 
-// MayBeAddressed is a quick check that is false for most messages.
+// MayBeAddressed reports whether m has an address, which counts if m.Moved().
 func MayBeAddressed(m *broker.Message) bool {
 	group, _ := m.Headers.Lookup(broker.HeaderRetryGroup)
 	return len(group) > 0
 }
 
-// AddressOf returns the address of m, if it is a copy that has one.
-func AddressOf(m *broker.Message) (Address, bool) {
-	if !MayBeAddressed(m) || !m.Moved() {
-		return Address{}, false
-	}
+// AddressOf returns the address in m's headers.
+func AddressOf(m *broker.Message) Address {
 	a := Address{Group: m.Headers.Get(broker.HeaderRetryGroup), Route: m.Headers.Get(broker.HeaderRetryRoute), Due: timeOf(m, broker.HeaderRetryAt)}
 	if a.Route == "" {
 		a.Route = m.Headers.Get(broker.HeaderSourceTopic)
 	}
-	return a, true
+	return a
 }
 
 // Attempts returns what earlier hops counted for m. counts must be zero, with

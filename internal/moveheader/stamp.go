@@ -24,9 +24,6 @@ type Move struct {
 	// Addressed is set if the mover reads To. Due is set by RetryAfter.
 	Addressed bool
 	Due       time.Time
-
-	// Bare leaves out all of our headers.
-	Bare bool
 }
 
 // Mover is a route of a consumer.
@@ -37,22 +34,25 @@ type Mover struct {
 	IDHeader    string
 }
 
-// Shed makes the next stamp smaller, and reports whether it could. An addressed
-// copy keeps its counts and address, or it would circle for ever.
-func (mv *Move) Shed() bool {
-	switch {
-	case mv.Cause.Stack != "":
-		mv.Cause.Stack = ""
-	case mv.Cause.Reason != "":
-		mv.Cause.Reason = ""
-	case mv.Cause.Type != "":
-		mv.Cause.Type = ""
-	case !mv.Bare && !mv.Addressed:
-		mv.Bare = true
-	default:
-		return false
+// Shed returns a copy of source with less of what Stamp gave it, if it can spare
+// any. An addressed copy keeps its counts and address, or it would circle for ever.
+func Shed(m broker.Message, source *broker.Message, idHeader string) (broker.Message, bool) {
+	for _, key := range []string{broker.HeaderFailureStack, broker.HeaderFailureReason, broker.HeaderFailureType} {
+		if _, ok := m.Headers.Lookup(key); ok {
+			m.Headers = m.Headers.Without(key)
+			return m, true
+		}
 	}
-	return true
+	if MayBeAddressed(&m) {
+		return m, false
+	}
+	before := len(m.Headers)
+	madeID := identity.FromHeader(*source, idHeader)
+	_, hadID := source.Headers.Lookup(idHeader)
+	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool {
+		return ours(h.Key) || !hadID && h.Key == idHeader && (madeID == "" || string(h.Value) == madeID)
+	})
+	return m, len(m.Headers) < before
 }
 
 // Stamper adds move headers to copies. It reuses its memory, so a result is
@@ -60,26 +60,34 @@ func (mv *Move) Shed() bool {
 type Stamper struct {
 	headers broker.Headers
 	text    []byte
+
+	first, last, origin instant
+}
+
+// instant is a time as text, which neighbouring copies mostly share.
+type instant struct {
+	milli int64
+	text  []byte
 }
 
 // Stamp returns payload, which is source or a transform of it, as the copy that
 // mv writes. The user's headers keep their bytes and order; ours follow, once.
 func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Message {
-	clear(s.headers) // they point into an earlier message's fetch buffer
 	s.headers, s.text = s.headers[:0], s.text[:0]
 	for _, h := range payload.Headers {
 		if !ours(h.Key) {
 			s.headers = append(s.headers, h)
 		}
 	}
-	if !mv.Bare {
-		s.addID(mv, source)
-		s.addFailure(mv)
-		s.addOrigin(mv, source)
-		s.addRouting(mv, source, payload)
-	}
+	s.addID(mv, source)
+	s.addFailure(mv)
+	s.addOrigin(mv, source)
+	s.addRouting(mv, source, payload)
 	return broker.Message{Topic: mv.To, Key: payload.Key, Value: payload.Value, Headers: s.headers}
 }
+
+// Forget lets go of the last message's fetch buffer.
+func (s *Stamper) Forget() { clear(s.headers[:cap(s.headers)]) }
 
 func (s *Stamper) addID(mv *Move, source *broker.Message) {
 	key := mv.Mover.IDHeader
@@ -101,8 +109,8 @@ func (s *Stamper) addFailure(mv *Move) {
 	s.addText(broker.HeaderFailureType, mv.Cause.Type)
 	s.addText(broker.HeaderFailureStack, mv.Cause.Stack)
 	s.addText(broker.HeaderFailurePolicy, mv.Policy)
-	s.addTime(broker.HeaderFirstFailureTime, mv.Attempts.First)
-	s.addTime(broker.HeaderFailureTime, mv.Time)
+	s.addTime(&s.first, broker.HeaderFirstFailureTime, mv.Attempts.First)
+	s.addTime(&s.last, broker.HeaderFailureTime, mv.Time)
 }
 
 func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
@@ -110,7 +118,7 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 	s.addText(broker.HeaderSourceTopic, origin.Topic)
 	s.addNumber(broker.HeaderSourcePartition, int64(origin.Partition))
 	s.addNumber(broker.HeaderSourceOffset, origin.Offset)
-	s.addTime(broker.HeaderSourceTimestamp, source.OriginTime())
+	s.addTime(&s.origin, broker.HeaderSourceTimestamp, source.OriginTime())
 
 	group := mv.Mover.Group
 	if source.Moved() {
@@ -138,7 +146,9 @@ func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
 	if !mv.Addressed {
 		return
 	}
-	s.addTime(broker.HeaderRetryAt, mv.Due)
+	if !mv.Due.IsZero() {
+		s.add(broker.HeaderRetryAt, mv.Due.UTC().AppendFormat(s.text, time.RFC3339Nano))
+	}
 	s.addText(broker.HeaderRetryGroup, mv.Mover.Group)
 	if !slices.Contains(mv.Mover.Topics, source.Origin().Topic) {
 		s.addText(broker.HeaderRetryRoute, mv.Mover.Topics[0])
@@ -159,10 +169,15 @@ func (s *Stamper) addText(key, value string) {
 
 func (s *Stamper) addNumber(key string, n int64) { s.add(key, strconv.AppendInt(s.text, n, 10)) }
 
-func (s *Stamper) addTime(key string, t time.Time) {
-	if !t.IsZero() {
-		s.add(key, t.UTC().AppendFormat(s.text, time.RFC3339Nano))
+// addTime writes t to the millisecond.
+func (s *Stamper) addTime(last *instant, key string, t time.Time) {
+	if t.IsZero() {
+		return
 	}
+	if milli := t.UnixMilli(); milli != last.milli || last.text == nil {
+		*last = instant{milli, time.UnixMilli(milli).UTC().AppendFormat(last.text[:0], time.RFC3339Nano)}
+	}
+	s.headers = append(s.headers, broker.Header{Key: key, Value: last.text})
 }
 
 // ours reports whether each move replaces the header with this key.

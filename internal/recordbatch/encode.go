@@ -51,6 +51,13 @@ func (b *Builder) Add(m *broker.Message) {
 	b.data = data
 }
 
+// First returns the first record, which points into b.
+func (b *Builder) First(topic string) broker.Message {
+	var m broker.Message
+	(&Cursor{topic: topic, left: 1}).read(&run{data: b.data[headerSize:], time: -1}, &m)
+	return m
+}
+
 // Slice returns a batch of b's records in [from, to).
 func (b *Builder) Slice(from, to int) *Builder {
 	part := new(Builder)

@@ -149,7 +149,8 @@ func wide() []scenario {
 	add(scenario{name: "publish", title: "Move and Publish, all fail", task: trial.Task{FailPercent: 100, Policy: trial.Publish}})
 	add(scenario{name: "log-flood", title: "Skip and log, all fail", task: trial.Task{FailPercent: 100, Policy: trial.Skip}})
 
-	waiting := trial.Task{Order: trial.Unordered, FailPercent: 100, Policy: trial.RetryOnce, Wait: time.Second}
+	// Mulligan's default bound lets about 15,000 of these wait at once. franz-go has none.
+	waiting := trial.Task{Memory: 512 << 20, Order: trial.Unordered, FailPercent: 100, Policy: trial.RetryOnce, Wait: time.Second}
 	for _, pair := range []scenario{
 		{name: "waiting", title: "All wait 1 s for a retry", task: waiting, exactly: 10_000},
 		{name: "scale-none", title: "None fail", exactly: 400_000},

@@ -17,8 +17,9 @@ const (
 )
 
 const (
-	peek    = broker.NoOffset - 1 // the askedFrom of a fetch for the log's end alone
-	peekAge = 5
+	peek       = broker.NoOffset - 1 // the askedFrom of a fetch for the log's end alone
+	manyWrites = 256
+	peekAge    = 5
 )
 
 // chunk is a fetched batch.
@@ -202,7 +203,9 @@ func (p *partition) hold(n int) {
 		p.resume()
 		p.g.feeder.freed()
 	} else if !p.full && p.g.budget.Outgrown(p.held) {
-		p.compact()
+		if p.writes < manyWrites { // else waiting for the broker is cheaper
+			p.compact()
+		}
 		// Stopping a little early keeps compact from running for every message.
 		p.full = p.g.budget.Outgrown(p.held + p.held/2)
 	}

@@ -85,9 +85,10 @@ type partition struct {
 	closed bool          // nothing may change
 	onIdle chan struct{} // closed when there are no calls or writes
 
-	sprint  sprint
-	stamper moveheader.Stamper
-	events  []Event // to emit once mu is free
+	sprint   sprint
+	lastSent int64 // the offset last moved or skipped with a write
+	stamper  moveheader.Stamper
+	events   []Event // to emit once mu is free
 
 	now            int64 // Unix seconds, as of the last upkeep
 	oldest, warned int64 // offsets, for upkeep

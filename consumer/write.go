@@ -54,6 +54,11 @@ func (t *trouble) send(moved *broker.Message, notes []broker.Message) {
 	case t.e.Left(): // the chain is done with it
 		d.trouble = nil
 		t.recycle()
+		// In a run of failures the fetch buffer is in use anyway.
+		if d.msg.Offset != p.lastSent+1 {
+			p.copyOut(d)
+		}
+		p.lastSent = d.msg.Offset
 		p.charge(d, entrySize+size)
 	case !t.charged: // once is enough, however often a Retry publishes
 		p.keep(t.e, size)

@@ -36,6 +36,7 @@ func Mulligan(ctx context.Context, t *trial.Trial) error {
 		Order:            [...]consumer.Order{consumer.ByPartition, consumer.ByKey, consumer.Unordered}[t.Order],
 		Concurrency:      t.Concurrency,
 		ExecutionTimeout: t.Timeout,
+		MaxBufferedBytes: t.Memory,
 	}
 	setHandler(&cfg, t)
 	c, err := consumer.New(b, cfg)

@@ -43,6 +43,7 @@ const BatchSize = 1000
 type Task struct {
 	Order       Order
 	Concurrency int // 0 under ByPartition
+	Memory      int // the bound of a peer that has one; 0 for its default
 	FailPercent int
 	Policy      Policy
 	Wait        time.Duration // before a retry

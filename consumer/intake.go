@@ -12,8 +12,12 @@ import (
 )
 
 // scanLimit is how many messages one look for work may read without finding any
-// to run, before it lets go of the lock.
-const scanLimit = 1024
+// to run, before it lets go of the lock. While a call is running, the next look
+// comes after scanRest.
+const (
+	scanLimit = 1024
+	scanRest  = 2 * time.Millisecond
+)
 
 // take returns a message that may run now, or nil.
 func (p *partition) take() *entry {
@@ -47,7 +51,21 @@ func (p *partition) take() *entry {
 			return e
 		}
 	}
+	if p.calls > 0 && p.scanRest == nil && p.ready.Peek() == nil {
+		// A hot key's own worker reads faster without another queueing up for it.
+		p.scanRest = time.AfterFunc(scanRest, func() {
+			p.mu.Lock()
+			defer p.unlock()
+			p.scanRest = nil
+			p.schedule()
+		})
+	}
 	return nil
+}
+
+// worthReading reports whether one more worker should come and read.
+func (p *partition) worthReading() bool {
+	return p.readable() && (p.scanRest == nil || p.calls == 0)
 }
 
 // readable reports whether the next fetched message may be read.

@@ -144,3 +144,15 @@ func TestACrashRepeatsAHeldMessageThatALaterOneOvertook(t *testing.T) {
 		assert.Contains(t, h.values()[before:], "m1")
 	})
 }
+
+func TestASlowHotKeyDoesNotHideTheKeysBehindIt(t *testing.T) {
+	cfg := config(func(ctx context.Context, m broker.Message) error {
+		return sleep(ctx, time.Duration(1-number(m.Key))*time.Hour)
+	})
+	cfg.Order = consumer.ByKey
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Broker.Append("T", append(keyed(10_000, 1), message("1", "other"))...)
+		k.Advance(100 * time.Millisecond)
+		assert.Len(t, k.Events(consumer.Handled), 1)
+	})
+}

@@ -77,6 +77,7 @@ type partition struct {
 	writes    int  // unconfirmed
 	submitted bool // to the pool, and not yet taken by a worker
 	newFirst  bool // a lane is retrying without a wait, and the others are owed a turn
+	scanRest  *time.Timer
 	failing   bool // the last call failed, so a sprint would likely be short
 	shut      bool // the gate has refused a call
 	hasStrays bool
@@ -149,7 +150,7 @@ func (p *partition) mayCall() bool {
 
 // schedule asks for one more worker, if there is something for it to do.
 func (p *partition) schedule() {
-	if !p.submitted && p.mayCall() && (p.chores.Peek() != nil || !p.shut && (p.ready.Peek() != nil || p.readable() || p.pressed() != nil)) {
+	if !p.submitted && p.mayCall() && (p.chores.Peek() != nil || !p.shut && (p.ready.Peek() != nil || p.worthReading() || p.pressed() != nil)) {
 		p.submitted = true
 		p.g.workers.Submit(p)
 	}
@@ -213,6 +214,9 @@ func (p *partition) upkeep() {
 func (p *partition) close() {
 	p.closed = true
 	p.endRest()
+	if p.scanRest != nil {
+		p.scanRest.Stop()
+	}
 	for e := range p.entries.All() {
 		d := &e.Value
 		if d.state == running {

@@ -6,12 +6,15 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/pace"
 )
 
 const (
 	// How long the broker may hold a long poll, and any other fetch.
 	tailWait    = 500 * time.Millisecond
 	catchUpWait = 20 * time.Millisecond
+
+	rejoinWait = 2 * time.Millisecond
 
 	// quietAnswer is how long a fetch stays open with no messages.
 	quietAnswer = 2 * time.Second
@@ -156,6 +159,15 @@ func (f *fetcher) take(q *leaderQueue, as role, reads []*read) []*read {
 	for ; f.live.Err() == nil; q.wake[as].Wait() {
 		if as == tail && q.idle && q.borrowed {
 			continue // or they would never rejoin, and be polled 50 times a second
+		}
+		if as == catchUp && len(q.waiting) > 0 && !slices.ContainsFunc(q.waiting, (*read).behind) {
+			// A busy long poll is back in a moment, and one request is cheaper than two.
+			f.mu.Unlock()
+			pace.Sleep(f.live, rejoinWait)
+			f.mu.Lock()
+			if f.live.Err() != nil {
+				break
+			}
 		}
 		q.waiting = slices.DeleteFunc(q.waiting, func(r *read) bool {
 			mine := q.takes(as, r)

@@ -1,9 +1,7 @@
 package integration_test
 
 import (
-	"context"
 	"encoding/json"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -15,40 +13,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/broker/kafka"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/health"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
-// operated is a member whose consumer the test controls.
-type operated struct {
-	*member
-	*consumer.Consumer
-}
-
-// operate is startWith for a test that needs the consumer itself.
-func (s *scene) operate(config consumer.Config) operated {
-	s.t.Helper()
-	ctx, cancel := context.WithCancel(s.t.Context())
-	m := &member{t: s.t, log: newLogBook(s.t), shutDown: cancel, done: make(chan struct{})}
-	config.Group, config.Logger = s.group, slog.New(slog.NewTextHandler(m.log, nil))
-	config.CommitInterval, config.DrainTimeout = 50*time.Millisecond, drainTimeout
-	b, err := kafka.New(s.kafka)
-	require.NoError(s.t, err)
-	c, err := consumer.New(b, config)
-	require.NoError(s.t, err)
-	go func() {
-		defer close(m.done)
-		defer b.Close()
-		m.err = c.Run(ctx)
-	}()
-	s.t.Cleanup(func() { _ = m.wait() }) // a test that cares has looked
-	return operated{m, c}
-}
-
 // awaitStatus waits until the consumer has one partition, of which ok holds.
-func (o operated) awaitStatus(ok func(consumer.PartitionStatus) bool) consumer.PartitionStatus {
+func (o *member) awaitStatus(ok func(consumer.PartitionStatus) bool) consumer.PartitionStatus {
 	o.t.Helper()
 	var status consumer.Status
 	await(o.t, func() error {
@@ -59,7 +30,7 @@ func (o operated) awaitStatus(ok func(consumer.PartitionStatus) bool) consumer.P
 }
 
 // probe asks the health handler for "live" or "ready".
-func (o operated) probe(what string) (code int, report health.Report) {
+func (o *member) probe(what string) (code int, report health.Report) {
 	o.t.Helper()
 	answer := httptest.NewRecorder()
 	health.Handler(o.Consumer).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/health/"+what, nil))
@@ -67,7 +38,7 @@ func (o operated) probe(what string) (code int, report health.Report) {
 	return answer.Code, report
 }
 
-func (o operated) assertHealthy(degraded bool) {
+func (o *member) assertHealthy(degraded bool) {
 	o.t.Helper()
 	for _, what := range []string{"live", "ready"} {
 		code, report := o.probe(what)
@@ -80,7 +51,7 @@ func TestAPauseLastsThroughRebalancesAndKeepsTheMemberInItsGroup(t *testing.T) {
 	s := newScene(t)
 	orders := s.topic("orders", 1)
 	h := s.succeeding()
-	o := s.operate(consumer.Config{Topics: []string{orders}, Handler: h.handle})
+	o := s.startWith(consumer.Config{Topics: []string{orders}, Handler: h.handle})
 	s.send(orders, "m0")
 	s.awaitCommit(orders, 1)
 
@@ -123,7 +94,7 @@ func TestABlockedPartitionShowsItsLagAndWhatHoldsItBack(t *testing.T) {
 	s := newScene(t)
 	orders := s.topic("orders", 1)
 	s.produce(orders, numbered(0, 10, 1)...)
-	o := s.operate(consumer.Config{
+	o := s.startWith(consumer.Config{
 		Topics: []string{orders}, Handler: s.failing("m3").handle,
 		OnError: errorpolicy.Chain(errorpolicy.Retry().Backoff(errorpolicy.Fixed(time.Hour))),
 	})
@@ -159,9 +130,9 @@ func TestAHeldMessageOutlastsARebalanceAndIsReleasedByAnOperator(t *testing.T) {
 		OnError: errorpolicy.Chain(errorpolicy.Stop().HoldLane(), errorpolicy.MoveMessage(dead)),
 	}
 	bothHeld := func(p consumer.PartitionStatus) bool { return p.Waiting == 2 && p.Queued == 2 && len(h.handled()) == 1 }
-	first := s.operate(config)
+	first := s.startWith(config)
 	first.awaitStatus(bothHeld)
-	o := s.operate(config)
+	o := s.startWith(config)
 	s.awaitMembers(2)
 	first.stop()
 	s.awaitMembers(1)
@@ -196,7 +167,7 @@ func TestAnOpenBreakerShowsInHealthAndOnlyAStopFailsLiveness(t *testing.T) {
 		}
 		return declineIf(c.value == "fatal")
 	})
-	o := s.operate(consumer.Config{
+	o := s.startWith(consumer.Config{
 		Topics: []string{orders}, Handler: h.handle, Order: consumer.Unordered, Breaker: newBreaker(t),
 		OnError: errorpolicy.Chain(errorpolicy.Retry().ApplyTo(errorpolicy.Is(errDown))),
 	})

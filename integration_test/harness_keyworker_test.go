@@ -3,10 +3,7 @@ package integration_test
 import (
 	"bytes"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/stretchr/testify/require"
@@ -19,19 +16,7 @@ type keyWorker struct{ *process }
 // beside others builds it before it calls newScene.
 func (s *scene) spawnKeyWorker(built, topic string, flags ...string) keyWorker {
 	s.t.Helper()
-	p := &process{t: s.t, log: newLogBook(s.t), journal: filepath.Join(s.t.TempDir(), "journal"), done: make(chan struct{})}
-	require.NoError(s.t, os.WriteFile(p.journal, nil, 0o600))
-	p.cmd = exec.CommandContext(s.t.Context(), built, append([]string{
-		"-brokers", strings.Join(s.kafka.Brokers, ","), "-group", s.group, "-topic", topic, "-journal", p.journal,
-	}, flags...)...)
-	p.cmd.Stderr = p.log
-	require.NoError(s.t, p.cmd.Start())
-	go func() {
-		defer close(p.done)
-		p.err = p.cmd.Wait()
-	}()
-	s.t.Cleanup(func() { <-p.done })
-	return keyWorker{p}
+	return keyWorker{s.spawnProgram(built, topic, flags...)}
 }
 
 func (w keyWorker) stop() {

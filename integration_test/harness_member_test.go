@@ -23,6 +23,7 @@ const drainTimeout = 3 * time.Second
 
 // member is a running consumer with connections of its own.
 type member struct {
+	*consumer.Consumer
 	t        *testing.T
 	log      *logBook
 	shutDown context.CancelFunc
@@ -51,6 +52,7 @@ func (s *scene) startWith(config consumer.Config) *member {
 	require.NoError(s.t, err)
 	c, err := consumer.New(b, config)
 	require.NoError(s.t, err)
+	m.Consumer = c
 	go func() {
 		defer close(m.done)
 		defer b.Close()

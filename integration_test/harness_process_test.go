@@ -47,9 +47,14 @@ type process struct {
 // must be solo.
 func (s *scene) spawn(topic string, flags ...string) *process {
 	s.t.Helper()
+	return s.spawnProgram(program(s.t, "./worker"), topic, flags...)
+}
+
+func (s *scene) spawnProgram(built, topic string, flags ...string) *process {
+	s.t.Helper()
 	p := &process{t: s.t, log: newLogBook(s.t), journal: filepath.Join(s.t.TempDir(), "journal"), done: make(chan struct{})}
 	require.NoError(s.t, os.WriteFile(p.journal, nil, 0o600))
-	p.cmd = exec.CommandContext(s.t.Context(), program(s.t, "./worker"), append([]string{
+	p.cmd = exec.CommandContext(s.t.Context(), built, append([]string{
 		"-brokers", strings.Join(s.kafka.Brokers, ","), "-group", s.group, "-topic", topic, "-journal", p.journal,
 	}, flags...)...)
 	p.cmd.Stderr = p.log

@@ -25,8 +25,8 @@ func TestABadOrderIsDeadLettered(t *testing.T) {
 		broker.Message{Topic: "orders", Value: []byte(`{"cents": 100}`)},
 		broker.Message{Topic: "orders", Value: []byte(`{"cents": 0}`)}))
 
-	defer func(args []string) { os.Args = args }(os.Args)          //nolint:reassign // the program reads them
-	os.Args = append([]string{"orders"}, cluster.ListenAddrs()...) //nolint:reassign // as above
+	defer func(args []string) { os.Args = args }(os.Args)
+	os.Args = append([]string{"orders"}, cluster.ListenAddrs()...)
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error)
 	go func() { result <- run(ctx) }()

@@ -67,7 +67,7 @@ func runChild(ctx context.Context, spec *trial.Spec) (result trial.Result, err e
 		return result, err
 	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Env = append(os.Environ(), "GOGC=100", "GOMEMLIMIT=off", specVariable+"="+string(text))
+	cmd.Env = append(os.Environ(), "GOGC="+gcPercent(spec), "GOMEMLIMIT=off", specVariable+"="+string(text))
 	out, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(out, &result)
@@ -76,4 +76,13 @@ func runChild(ctx context.Context, spec *trial.Spec) (result trial.Result, err e
 		return result, fmt.Errorf("%w: %.2000s", errors.Join(err, ctx.Err()), out)
 	}
 	return result, nil
+}
+
+// gcPercent is Go's default for Mulligan, and for the others what did best of
+// 100, 200 and 400.
+func gcPercent(spec *trial.Spec) string {
+	if spec.Peer != mulligan && spec.FailPercent == 100 {
+		return "400"
+	}
+	return "100"
 }

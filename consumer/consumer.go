@@ -75,6 +75,7 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 	r.ledgerBytes.Store(int64(c.cfg.LedgerBytes))
 	defer r.report.sumUp(true)
 	r.wanted, r.cancel = context.WithCancel(ctx)
+	r.report.stop = r.stop
 	defer r.cancel()
 
 	sub, err := c.broker.Subscribe(r.wanted, c.request(r.report.notice))

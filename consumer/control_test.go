@@ -174,3 +174,20 @@ func TestARebalanceLeavesNoDebtToTheRateLimit(t *testing.T) {
 		assert.Equal(t, 11, h.count())
 	})
 }
+
+func TestAnObserverThatPausesIsObeyedAtOnce(t *testing.T) {
+	h := new(spy)
+	var running *kit
+	cfg := config(h.handle)
+	cfg.Observer = func(ev consumer.Event) {
+		if ev.Kind == consumer.Handled {
+			running.Consumer.Pause()
+		}
+	}
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		running = k
+		k.Send("T", numbers(10)...)
+		k.Advance(time.Minute)
+		assert.Equal(t, 1, h.count())
+	})
+}

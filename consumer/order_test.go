@@ -156,3 +156,21 @@ func TestASlowHotKeyDoesNotHideTheKeysBehindIt(t *testing.T) {
 		assert.Len(t, k.Events(consumer.Handled), 1)
 	})
 }
+
+func TestAPartitionGetsAWorkerWhileOthersHoldThemAll(t *testing.T) {
+	for _, work := range []time.Duration{5 * time.Millisecond, 100 * time.Millisecond} {
+		cfg := config(func(ctx context.Context, m broker.Message) error {
+			return sleep(ctx, map[string]time.Duration{"slow": time.Hour, "busy": work}[m.Topic])
+		})
+		cfg.Topics, cfg.Order = []string{"slow", "busy", "late"}, consumer.Unordered
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("slow", numbers(44)...)
+			k.Advance(0)
+			k.Send("busy", numbers(10_000)...)
+			k.Advance(time.Millisecond)
+			k.Send("late", "m0")
+			k.Advance(1500 * time.Millisecond)
+			assert.Zero(t, k.Broker.Lag("test", "late"))
+		})
+	}
+}

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,7 @@ type reporter struct {
 	ctx      context.Context
 	log      *slog.Logger
 	observer func(Event)
+	stop     func(error)
 	redact   func(error) string
 
 	floods [eventKinds][len(decisionLines)]flood
@@ -99,6 +101,9 @@ func (r *reporter) emit(ev *Event) {
 func (r *reporter) observe(ev *Event) {
 	escape.Catch(func() { r.observer(*ev) }, func(err *errorpolicy.PanicError) {
 		r.log.ErrorContext(r.ctx, "observer failed", "error", err.Error(), "stack", string(err.Stack))
+		if err.Value == nil { // its goroutine is lost, in the middle of something
+			r.stop(fmt.Errorf("the Observer failed: %w", err))
+		}
 	})
 }
 

@@ -1,14 +1,17 @@
 package consumer_test
 
 import (
+	"context"
 	"errors"
 	"io/fs"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -72,5 +75,41 @@ func TestANilPointerReturnedAsAnErrorCostsOnlyItsMessage(t *testing.T) {
 		k.Send("T", "m0")
 		k.Settle()
 		assert.Equal(t, []string{"a nil *fs.PathError was returned as an error"}, headersOf(k.Broker.Messages("D"), "x-failure-reason"))
+	})
+}
+
+func TestAnObserverThatEndsItsGoroutineStopsTheConsumerAndLosesNothing(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		cfg := config(new(spy).handle, move("D"))
+		cfg.Order, cfg.Concurrency, cfg.Observer = order, 1, func(ev consumer.Event) {
+			if ev.Kind == consumer.Handled && ev.Message.Offset == 2 {
+				runtime.Goexit()
+			}
+		}
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("T", numbers(10)...)
+			k.Settle()
+			assert.ErrorContains(t, k.Err(), "the Observer failed")
+			assert.EqualValues(t, 2, k.Committed("T", 0))
+			assert.Empty(t, k.Broker.Messages("D"))
+		})
+	})
+}
+
+func TestAMessageIsJudgedByItsOwnTimes(t *testing.T) {
+	cfg := config(func(ctx context.Context, m broker.Message) error {
+		return sleep(ctx, time.Duration(m.Offset/6)*time.Minute)
+	})
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Broker.SetRetention("T", time.Hour)
+		k.Rebalance()
+		messages := keyed(8, 1)
+		messages[0].Time, messages[7].Time = time.Now().Add(-time.Hour), time.Now().Add(-time.Hour)
+		k.Broker.Append("T", messages...)
+		k.Advance(70 * time.Second)
+		assert.InDelta(t, 10*time.Second, k.Consumer.Status().Partitions[0].Oldest[0].Age, float64(time.Second))
+		if warned := k.Events(consumer.NearRetention); assert.Len(t, warned, 1) {
+			assert.EqualValues(t, 7, warned[0].Message.Offset)
+		}
 	})
 }

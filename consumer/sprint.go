@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/lanes"
@@ -16,6 +17,7 @@ import (
 type sprint struct {
 	entry  *entry       // nil unless one is under way
 	offset atomic.Int64 // of the message that entry stands for now
+	millis atomic.Int64 // its Time
 
 	// The worker's own.
 	cursor        broker.Cursor
@@ -40,6 +42,7 @@ func (p *partition) maySprint(e *entry, turn workers.Turn) bool {
 	s.entry, s.cursor, s.turn = e, d.chunk.messages, turn
 	s.messages[0], s.current, s.next = d.msg, &s.messages[0], &s.messages[1]
 	s.offset.Store(d.msg.Offset)
+	s.millis.Store(d.msg.Time.UnixMilli())
 	return true
 }
 
@@ -48,8 +51,8 @@ func (p *partition) catchUp() {
 	if e := p.sprint.entry; e != nil {
 		m := &e.Value.msg
 		if offset := p.sprint.offset.Load(); offset != m.Offset {
-			*m = broker.Message{Topic: m.Topic, Partition: m.Partition, Offset: offset, Time: m.Time}
-			p.position = offset + 1
+			*m = broker.Message{Topic: m.Topic, Partition: m.Partition, Offset: offset, Time: time.UnixMilli(p.sprint.millis.Load())}
+			p.position, e.Value.readAt = offset+1, p.now
 		}
 	}
 }
@@ -62,6 +65,10 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 	defer func() { p.endSprint(unread) }() // also if the handler panics
 	for {
 		late, err = p.call(p.ctx, handler, s.current)
+		if err == nil && g.report.observer != nil {
+			g.report.observe(&Event{Kind: Handled, Message: *s.current})
+		}
+		// From here to the next call, nothing may take time or end the goroutine.
 		if err != nil || s.turn.Over() || !g.valve.Open() || g.live.Err() != nil {
 			return late, err
 		}
@@ -72,10 +79,10 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 		if !more || unread != nil {
 			return late, nil
 		}
-		if g.report.observer != nil {
-			g.report.observe(&Event{Kind: Handled, Message: *s.current})
-		}
 		s.current, s.next = s.next, s.current
+		if millis := s.current.Time.UnixMilli(); millis != s.millis.Load() {
+			s.millis.Store(millis)
+		}
 		s.offset.Store(s.current.Offset)
 	}
 }
@@ -87,6 +94,7 @@ func (p *partition) endSprint(unread broker.Cursor) {
 	s := &p.sprint
 	d := &s.entry.Value
 	if !p.closed {
+		p.catchUp()
 		d.msg, p.position = *s.current, s.current.Offset+1
 		if unread != nil {
 			d.chunk.messages = unread

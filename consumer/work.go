@@ -25,11 +25,9 @@ func (p *partition) Run() {
 	p.mu.Lock()
 	p.submitted = false
 	for turn := (workers.Turn{}); p.mayCall(); {
-		if turn.Over() {
-			if p.calls >= p.share {
-				return
-			}
-			turn = workers.Turn{}
+		// Within its share it is likely to come straight back, so it leaves less often.
+		if turn.Over() && (p.calls >= p.share || !turn.Extend()) {
+			return
 		}
 		e := p.take()
 		if e == nil {
@@ -119,7 +117,7 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		failed(err)
 	} else if handled {
 		p.discharge(pass, true)
-		if p.g.report.observer != nil {
+		if p.g.report.observer != nil && !sprinting {
 			p.g.report.observe(&Event{Kind: Handled, Message: d.msg})
 		}
 	}

@@ -34,8 +34,8 @@ type proxy struct {
 
 	dials, refusedWrites atomic.Int64
 
-	// delays holds back requests by kind. Set it before a member starts.
-	delays map[kmsg.Key]time.Duration
+	// delays holds back requests by kind.
+	delays atomic.Pointer[map[kmsg.Key]time.Duration]
 
 	mu      sync.Mutex
 	link    link
@@ -151,7 +151,9 @@ func (p *proxy) serve(client net.Conn, address string) {
 
 func (p *proxy) exchange(server net.Conn, request []byte) ([]byte, error) {
 	key, version := kmsg.Key(binary.BigEndian.Uint16(request)), int16(binary.BigEndian.Uint16(request[2:]))
-	time.Sleep(p.delays[key])
+	if delays := p.delays.Load(); delays != nil {
+		time.Sleep((*delays)[key])
+	}
 	switch state := p.state(); {
 	case state == linkSilent:
 		return nil, io.ErrNoProgress

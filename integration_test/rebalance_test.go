@@ -149,7 +149,7 @@ func TestAMemberThatLostItsPartitionLeavesItAlone(t *testing.T) {
 			})
 			remote, network := s.proxied()
 			remote.kafka.HeartbeatInterval = tc.heartbeat
-			network.delays = map[kmsg.Key]time.Duration{kmsg.OffsetFetch: tc.slowStart}
+			network.delays.Store(&map[kmsg.Key]time.Duration{kmsg.OffsetFetch: tc.slowStart})
 			a := remote.start(orders, stale, errorpolicy.MoveMessage(dead))
 			receive(t, held.reached, "the first call")
 

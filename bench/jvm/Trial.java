@@ -62,7 +62,7 @@ final class Trial {
         "bootstrap.servers", text("brokers"), "group.id", text("group"),
         "key.deserializer", BYTES + "Deserializer", "value.deserializer", BYTES + "Deserializer",
         "isolation.level", "read_committed", "enable.auto.commit", false,
-        "receive.buffer.bytes", -1, "fetch.max.wait.ms", 100, "enable.metrics.push", false));
+        "receive.buffer.bytes", -1, "max.partition.fetch.bytes", 4 << 20, "fetch.max.wait.ms", 100, "enable.metrics.push", false));
   }
 
   Map<String, Object> producerConfig() {

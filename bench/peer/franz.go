@@ -18,9 +18,9 @@ func FranzLoop(ctx context.Context, t *trial.Trial) error {
 }
 
 // FranzBest does not wait for dead letters, and gives them Mulligan's headers.
-// Under ByKey it hashes keys to Concurrency lanes.
+// Under ByKey it spreads keys over Concurrency lanes.
 func FranzBest(ctx context.Context, t *trial.Trial) error {
-	f := &franz{Trial: t, async: true}
+	f := &franz{Trial: t, async: true, laneOf: map[string]int{}}
 	if t.Order == trial.ByKey {
 		f.lanes = make([]chan share, t.Concurrency)
 	}
@@ -38,11 +38,26 @@ type franz struct {
 	notifier *kgo.Client // a promise of client would deadlock on its own full buffer
 	fail     context.CancelCauseFunc
 	skips    skipLog
+	records  recordPool
+	laneOf   map[string]int
 }
+
+// recordPool reuses the Records, and not the bytes that a handler may keep.
+type recordPool struct{ sync.Pool }
+
+func (p *recordPool) GetRecords(n int) []kgo.Record {
+	if s, ok := p.Get().(*[]kgo.Record); ok && cap(*s) >= n {
+		return (*s)[:n]
+	}
+	return make([]kgo.Record, n, n+n/16)
+}
+
+func (p *recordPool) PutRecords(s []kgo.Record) { p.Put(&s) }
 
 // A chunk is what one poll gave of one partition. It is marked for commit once
 // it, and every chunk before it, has nothing pending.
 type chunk struct {
+	records []*kgo.Record
 	last    kgo.Record
 	pending sync.WaitGroup
 }
@@ -68,7 +83,8 @@ func (f *franz) run(ctx context.Context, opts ...kgo.Opt) error {
 	if err != nil {
 		return err
 	}
-	opts = append(opts, kgo.SeedBrokers(f.Brokers...), kgo.DialTLSConfig(secure), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	opts = append(opts, kgo.SeedBrokers(f.Brokers...), kgo.DialTLSConfig(secure), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.DisableIdempotentWrite()) // Mulligan's writes are not idempotent either
 	if f.Policy == trial.Publish {
 		if f.notifier, err = kgo.NewClient(opts...); err != nil {
 			return err
@@ -84,6 +100,7 @@ func (f *franz) run(ctx context.Context, opts ...kgo.Opt) error {
 		kgo.ConsumerGroup(f.Group), kgo.ConsumeTopics(topics...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second),
+		kgo.WithPools(&f.records),
 		kgo.FetchMaxBytes(1<<20), // until the clock starts: see poll
 	)...)
 	if err != nil {
@@ -140,7 +157,7 @@ func (f *franz) poll(ctx context.Context) {
 // deal hands records to their partition's goroutine or, a slice each, to lanes.
 func (f *franz) deal(records []*kgo.Record, partition chan<- share, seed maphash.Seed) *chunk {
 	last := records[len(records)-1]
-	c := &chunk{last: kgo.Record{Topic: last.Topic, Partition: last.Partition, Offset: last.Offset, LeaderEpoch: last.LeaderEpoch}}
+	c := &chunk{records: records, last: kgo.Record{Topic: last.Topic, Partition: last.Partition, Offset: last.Offset, LeaderEpoch: last.LeaderEpoch}}
 	if f.lanes == nil {
 		c.pending.Add(1)
 		partition <- share{records, c}
@@ -148,7 +165,7 @@ func (f *franz) deal(records []*kgo.Record, partition chan<- share, seed maphash
 	}
 	byLane := make([][]*kgo.Record, len(f.lanes))
 	for _, r := range records {
-		i := maphash.Bytes(seed, r.Key) % uint64(len(f.lanes))
+		i := f.lane(r.Key, seed)
 		if byLane[i] == nil {
 			byLane[i] = make([]*kgo.Record, 0, 1+2*len(records)/len(f.lanes))
 		}
@@ -161,6 +178,20 @@ func (f *franz) deal(records []*kgo.Record, partition chan<- share, seed maphash
 		}
 	}
 	return c
+}
+
+// lane hashes a key. For a slow handler, the fullest lane decides the rate, so
+// keys are then dealt to the lanes in turn.
+func (f *franz) lane(key []byte, seed maphash.Seed) int {
+	if f.Sleep == 0 {
+		return int(maphash.Bytes(seed, key) % uint64(len(f.lanes)))
+	}
+	i, ok := f.laneOf[string(key)]
+	if !ok {
+		i = len(f.laneOf) % len(f.lanes)
+		f.laneOf[string(key)] = i
+	}
+	return i
 }
 
 func (f *franz) work(shares <-chan share) {
@@ -176,5 +207,8 @@ func (f *franz) mark(chunks <-chan *chunk) {
 	for c := range chunks {
 		c.pending.Wait()
 		f.client.MarkCommitRecords(&c.last)
+		for _, r := range c.records {
+			r.Recycle()
+		}
 	}
 }

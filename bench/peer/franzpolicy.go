@@ -107,7 +107,6 @@ func (f *franz) copyOf(r *kgo.Record, err error, attempts int, first time.Time) 
 		text = extended
 	}
 	number := func(b []byte, n int64) []byte { return strconv.AppendInt(b, n, 10) }
-	stamp := func(t time.Time) []byte { return t.UTC().AppendFormat(text, time.RFC3339Nano) }
 	partition := int64(r.Partition)
 
 	add("x-message-id", number(append(number(append(append(text, r.Topic...), '/'), partition), '/'), r.Offset))
@@ -115,17 +114,36 @@ func (f *franz) copyOf(r *kgo.Record, err error, attempts int, first time.Time) 
 	add(broker.HeaderFailureReason, append(text, err.Error()...))
 	add(broker.HeaderFailureType, append(text, "*errors.errorString"...))
 	add(broker.HeaderFailurePolicy, append(text, "step 2 (MoveMessage)"...))
-	add(broker.HeaderFirstFailureTime, stamp(first))
-	add(broker.HeaderFailureTime, stamp(time.Now()))
+	add(broker.HeaderFirstFailureTime, firstTimes.append(text, first))
+	add(broker.HeaderFailureTime, lastTimes.append(text, time.Now()))
 	add(broker.HeaderSourceTopic, append(text, r.Topic...))
 	add(broker.HeaderSourcePartition, number(text, partition))
 	add(broker.HeaderSourceOffset, number(text, r.Offset))
-	add(broker.HeaderSourceTimestamp, stamp(r.Timestamp))
+	add(broker.HeaderSourceTimestamp, sourceTimes.append(text, r.Timestamp))
 	add(broker.HeaderSourceGroup, append(text, f.Group...))
 	add(broker.HeaderMovedTo, append(text, f.Moved...))
 	add(broker.HeaderMovedChecksum, strconv.AppendUint(text, (&broker.Message{Key: r.Key, Value: r.Value}).Checksum(), 16))
 	add(broker.HeaderPolicyAttempts, append(text, "0badcafe:2,1"...))
 	return out
+}
+
+// timeText writes times to the millisecond and remembers the last, as Mulligan does.
+type timeText struct{ last atomic.Pointer[instant] }
+
+type instant struct {
+	milli int64
+	text  string
+}
+
+var firstTimes, lastTimes, sourceTimes timeText
+
+func (c *timeText) append(b []byte, t time.Time) []byte {
+	last := c.last.Load()
+	if milli := t.UnixMilli(); last == nil || last.milli != milli {
+		last = &instant{milli, time.UnixMilli(milli).UTC().Format(time.RFC3339Nano)}
+		c.last.Store(last)
+	}
+	return append(b, last.text...)
 }
 
 // skipLog samples a flood, as Mulligan's logger sums one up.

@@ -100,14 +100,17 @@ func (p *Pool) Close(stuck int) {
 // clock seldom, as that costs about as much as a fast step. The zero value is
 // ready.
 type Turn struct {
-	steps int
-	start time.Time
-	over  bool
+	steps      int
+	start      time.Time
+	extensions int
+	over       bool
 }
 
 const (
-	turnTime  = time.Millisecond
-	turnSteps = 16384 // ends a turn where the clock stands still, as in a synctest bubble
+	turnTime      = time.Millisecond
+	maxExtensions = 8
+	slowTurn      = 50 * time.Millisecond
+	turnSteps     = 16384 // ends a turn where the clock stands still, as in a synctest bubble
 )
 
 // Over counts a step that is about to begin, and reports whether the turn has
@@ -122,9 +125,20 @@ func (t *Turn) check() bool {
 	case t.steps == 1:
 		t.start = time.Now()
 		return false
-	case t.over || t.steps > 256 && t.steps%64 != 0:
-		return t.over
+	case t.over:
+		return true
 	}
 	t.over = t.steps >= turnSteps || time.Since(t.start) >= turnTime
 	return t.over
+}
+
+// Extend starts a turn that is over again, unless it was slow or has been
+// extended a few times.
+func (t *Turn) Extend() bool {
+	now := time.Now()
+	if t.extensions == maxExtensions || now.Sub(t.start) >= slowTurn {
+		return false
+	}
+	*t = Turn{steps: 1, start: now, extensions: t.extensions + 1}
+	return true
 }

@@ -26,9 +26,11 @@ const (
 	// maxRequestBytes is the default size past which a broker hangs up unasked.
 	maxRequestBytes = 100<<20 - 1<<10
 
-	// linger is the least time between two small batches of one partition. A
-	// write to an idle partition goes at once.
-	linger = 10 * time.Millisecond
+	// Small batches of one partition are spaced by a few times what the last one
+	// took, within these bounds, so that a slow cluster gets fewer and larger ones.
+	// A write to an idle partition goes at once.
+	minLinger = 10 * time.Millisecond
+	maxLinger = 100 * time.Millisecond
 
 	// replicateTimeout is how long the leader waits for its followers.
 	replicateTimeout = 15 * time.Second
@@ -47,8 +49,8 @@ type queue struct {
 	filled   chan struct{} // ends a linger
 
 	// Owned by the flushing goroutine.
-	limit int // of a batch; lowered when the topic refuses one
-	sent  time.Time
+	limit int       // of a batch; lowered when the topic refuses one
+	due   time.Time // of the next small batch
 }
 
 // block is queued records, and their receipts.
@@ -83,8 +85,9 @@ func (q *queue) add(m *broker.Message, r broker.Receipt) {
 
 func (q *queue) flush() {
 	for b := q.next(); b != nil; b = q.next() {
-		q.sent = time.Now()
+		start := time.Now()
 		q.send(*b)
+		q.due = start.Add(min(max(3*time.Since(start), minLinger), maxLinger))
 		if b.Size() <= 2*blockBytes {
 			clear(b.receipts)
 			b.receipts = b.receipts[:0]
@@ -101,7 +104,7 @@ func (q *queue) next() *block {
 		q.flushing = false
 		return nil
 	}
-	if wait := linger - time.Since(q.sent); wait > 0 && q.blocks[0].Size() < blockBytes {
+	if wait := time.Until(q.due); wait > 0 && q.blocks[0].Size() < blockBytes {
 		q.mu.Unlock()
 		select {
 		case <-time.After(wait):

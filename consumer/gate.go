@@ -45,7 +45,7 @@ func newLimiter(perSecond float64, routes []*route) *rate.Limiter {
 // start.
 func (p *partition) admit(e *entry, n int) (pass, bool) {
 	if p.g.gate.idle {
-		return pass{}, p.g.valve.Open()
+		return pass{}, p.g.valve.Open() && p.g.live.Err() == nil
 	}
 	g := p.g
 	p.atGate.Add(int32(n))

@@ -38,11 +38,11 @@ func New(b broker.Broker, cfg Config) (*Consumer, error) {
 		return nil, errors.New("consumer.New: the broker is nil")
 	}
 	cfg = cfg.withDefaults(b.DrainLimit())
-	routes := routesOf(&cfg)
-	if err := validate(&cfg, routes, b.DrainLimit()); err != nil {
+	routes, topics := routesOf(&cfg)
+	if err := validate(&cfg, routes, topics, b.DrainLimit()); err != nil {
 		return nil, fmt.Errorf("consumer.Config:\n%w", err)
 	}
-	c := &Consumer{broker: b, cfg: cfg, routes: routes, topics: topicsOf(routes), limiter: newLimiter(cfg.RateLimit, routes)}
+	c := &Consumer{broker: b, cfg: cfg, routes: routes, topics: topics, limiter: newLimiter(cfg.RateLimit, routes)}
 	c.enter(Idle, nil)
 	return c, nil
 }

@@ -24,7 +24,8 @@ type stepInfo struct {
 	addressed bool // it moves to a topic that the consumer reads
 }
 
-func routesOf(cfg *Config) []*route {
+// routesOf returns the routes of cfg, and the topics that they read.
+func routesOf(cfg *Config) ([]*route, map[string]*topic) {
 	var routes []*route
 	add := func(label string, spec Route) {
 		spec.Topics, spec.Batch = slices.Clone(spec.Topics), spec.Batch.withDefaults()
@@ -52,7 +53,7 @@ func routesOf(cfg *Config) []*route {
 			r.steps[i].addressed = topics[step.Topic] != nil
 		}
 	}
-	return routes
+	return routes, topics
 }
 
 // topic is a topic that the consumer reads.

@@ -11,9 +11,8 @@ import (
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
-// outagePace spaces a partition's calls while every message fails.
-// Its limit is low because
-// a run of bad messages looks the same, and each of those waits it out.
+// outagePace spaces a partition's calls while every message fails. Its limit is
+// low because a run of bad messages looks the same, and each of those waits it out.
 var outagePace = errorpolicy.Exponential(10*time.Millisecond, time.Second)
 
 // failWhole runs without mu, and deals with an error that names no message.

@@ -30,7 +30,7 @@ func (ms *mistakes) addLines(prefix string, err error) {
 	}
 }
 
-func validate(cfg *Config, routes []*route, drainLimit time.Duration) error {
+func validate(cfg *Config, routes []*route, topics map[string]*topic, drainLimit time.Duration) error {
 	var ms mistakes
 	ms.addIf(strings.TrimSpace(cfg.Group) == "", "Group is empty")
 	ms.addIf(cfg.Order < ByPartition || cfg.Order > Unordered, "Order is %d, which is no order", cfg.Order)
@@ -45,7 +45,6 @@ func validate(cfg *Config, routes []*route, drainLimit time.Duration) error {
 	ms.addIf(cfg.LedgerBytes < ledger.MinBytes || cfg.LedgerBytes > math.MaxInt16, "LedgerBytes (%d) is not between %d and %d", cfg.LedgerBytes, ledger.MinBytes, math.MaxInt16)
 	ms.addIf(cfg.RateLimit < 0 || math.IsNaN(cfg.RateLimit), "RateLimit is %v", cfg.RateLimit)
 
-	topics := topicsOf(routes)
 	var seen []string
 	for _, r := range routes {
 		ms.addIf(len(r.Topics) == 0, "%sTopics is empty", r.label)

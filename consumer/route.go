@@ -24,6 +24,20 @@ type stepInfo struct {
 	addressed bool // it moves to a topic that the consumer reads
 }
 
+// Group returns the consumer's group.
+func (c *Consumer) Group() string { return c.cfg.Group }
+
+// Routes returns a copy of every route. The first is that of Config.Topics, if
+// there is one. Retry topics are not among Topics; the chain's steps name them.
+func (c *Consumer) Routes() []Route {
+	routes := make([]Route, len(c.routes))
+	for i, r := range c.routes {
+		routes[i] = r.Route
+		routes[i].Topics, routes[i].Batch.RetryWhole = slices.Clone(r.Topics), slices.Clone(r.Batch.RetryWhole)
+	}
+	return routes
+}
+
 // routesOf returns the routes of cfg, and the topics that they read.
 func routesOf(cfg *Config) ([]*route, map[string]*topic) {
 	var routes []*route

@@ -66,3 +66,19 @@ func TestTheDrainMustFitTheGroupsTimeouts(t *testing.T) {
 	_, err = consumer.New(impatientBroker{}, cfg)
 	assert.ErrorContains(t, err, "DrainTimeout (6s) must be shorter")
 }
+
+func TestAConsumerTellsItsGroupAndRoutes(t *testing.T) {
+	cfg := config(new(spy).handle, retry(1), move("D"))
+	cfg.Routes = []consumer.Route{{Topics: []string{"U", "V"}, Handler: cfg.Handler, OnError: chain(skip())}}
+	c, err := consumer.New(memory.New(), cfg)
+	require.NoError(t, err)
+
+	c.Routes()[0].Topics[0] = "a caller's scribble"
+	routes := c.Routes()
+	assert.Equal(t, "test", c.Group())
+	require.Len(t, routes, 2)
+	assert.Equal(t, []string{"T"}, routes[0].Topics)
+	assert.Equal(t, cfg.OnError.String(), routes[0].OnError.String())
+	assert.Equal(t, []string{"U", "V"}, routes[1].Topics)
+	assert.Equal(t, chain(skip()).String(), routes[1].OnError.String())
+}

@@ -63,4 +63,5 @@ const (
 	HeaderRetryGroup       = "x-retry-group"
 	HeaderRetryRoute       = "x-retry-route"
 	HeaderRedriveCount     = "x-redrive-count"
+	HeaderRedrivenFrom     = "x-redriven-from"
 )

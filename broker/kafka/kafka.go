@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/pace"
 )
 
 // startTimeout is how long Subscribe keeps trying a cluster that is not there.
@@ -58,9 +57,6 @@ func (b *Broker) DrainLimit() time.Duration {
 
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-
 	s := &subscription{Broker: b, req: req, topics: slices.Clone(req.Topics), known: make(map[string]int)}
 	for _, d := range req.Destinations {
 		if d.Retry && !slices.Contains(s.topics, d.Topic) {
@@ -68,14 +64,14 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 		}
 	}
 	slices.Sort(s.topics)
-	err := pace.Retry(ctx, passingAtStart, func() (err error) {
+	err := briefly(ctx, func(ctx context.Context) (err error) {
 		if err = b.cluster.checkAdvertised(ctx); err == nil {
 			s.settings, err = b.prepareTopics(ctx, req)
 		}
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("kafka: %w", err)
+		return nil, err
 	}
 	for _, topic := range req.Topics {
 		s.known[topic] = b.cluster.partitions(topic)

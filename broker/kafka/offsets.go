@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -53,6 +54,12 @@ func (s *session) resume(claim int, offset int64) (int64, error) {
 	}
 
 	where := fmt.Sprintf("offset %d is outside the log, which holds %d to %d", offset, first, end)
+	if s.member == "" { // a Read
+		if offset > end {
+			return 0, final("%s", where)
+		}
+		return first, nil
+	}
 	start := s.cfg.OutOfRange
 	if start.kind == startFail {
 		return 0, final("%s, and OutOfRange is Fail", where)
@@ -95,24 +102,39 @@ func (s *session) locate(c broker.Claim, start Start) (int64, error) {
 }
 
 func (s *session) listOffset(c broker.Claim, timestamp int64, isolation int8) (int64, error) {
-	leader, err := s.cluster.leader(c.Topic, c.Partition)
-	if err != nil {
-		return 0, err
+	offsets, err := s.listOffsets(s.live, c.Topic, []int32{int32(c.Partition)}, timestamp, isolation)
+	return offsets[int32(c.Partition)], err
+}
+
+// listOffsets asks each leader once.
+func (b *Broker) listOffsets(ctx context.Context, topic string, partitions []int32, timestamp int64, isolation int8) (map[int32]int64, error) {
+	byLeader := make(map[string][]listoffsets.RequestPartition)
+	for _, p := range partitions {
+		leader, err := b.cluster.leader(topic, int(p))
+		if err != nil {
+			return nil, err
+		}
+		byLeader[leader] = append(byLeader[leader], listoffsets.RequestPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: timestamp})
 	}
-	res, err := call[*listoffsets.Response](s.live, s.conns, leader, &listoffsets.Request{
-		ReplicaID:      -1,
-		IsolationLevel: isolation,
-		Topics: []listoffsets.RequestTopic{{
-			Topic:      c.Topic,
-			Partitions: []listoffsets.RequestPartition{{Partition: int32(c.Partition), CurrentLeaderEpoch: -1, Timestamp: timestamp}},
-		}},
-	})
-	if err != nil {
-		return 0, err
+	offsets := make(map[int32]int64, len(partitions))
+	for leader, asked := range byLeader {
+		res, err := call[*listoffsets.Response](ctx, b.conns, leader, &listoffsets.Request{
+			ReplicaID:      -1,
+			IsolationLevel: isolation,
+			Topics:         []listoffsets.RequestTopic{{Topic: topic, Partitions: asked}},
+		})
+		if err != nil {
+			return nil, err
+		}
+		if len(res.Topics) != 1 || len(res.Topics[0].Partitions) != len(asked) {
+			return nil, errNotKafka
+		}
+		for _, p := range res.Topics[0].Partitions {
+			if err := codeError(p.ErrorCode, ""); err != nil {
+				return nil, err
+			}
+			offsets[p.Partition] = p.Offset
+		}
 	}
-	if len(res.Topics) != 1 || len(res.Topics[0].Partitions) != 1 {
-		return 0, errNotKafka
-	}
-	p := res.Topics[0].Partitions[0]
-	return p.Offset, codeError(p.ErrorCode, "")
+	return offsets, nil
 }

@@ -39,12 +39,19 @@ type session struct {
 }
 
 func newSession(ctx context.Context, sub *subscription, generation int32, claims []broker.Claim, counts map[string]int, leased time.Time) *session {
-	s := &session{subscription: sub, generation: generation, member: sub.memberID, claims: claims}
+	s := openSession(ctx, sub, claims)
+	s.generation, s.member = generation, sub.memberID
+	s.tasks.Go(func() { s.heartbeats(leased) })
+	s.tasks.Go(func() { s.watch(counts) })
+	return s
+}
+
+// openSession returns a session that can fetch, and is in no group.
+func openSession(ctx context.Context, sub *subscription, claims []broker.Claim) *session {
+	s := &session{subscription: sub, claims: claims}
 	s.live, s.cancel = context.WithCancelCause(ctx)
 	s.held, s.letGo = context.WithCancel(context.WithoutCancel(ctx))
 	s.fetches = newFetcher(s)
-	s.tasks.Go(func() { s.heartbeats(leased) })
-	s.tasks.Go(func() { s.watch(counts) })
 	return s
 }
 

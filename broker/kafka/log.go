@@ -1,0 +1,167 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/createtopics"
+	"github.com/segmentio/kafka-go/protocol/listgroups"
+	"github.com/segmentio/kafka-go/protocol/offsetfetch"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/pace"
+)
+
+var _ broker.Log = (*Broker)(nil)
+
+// briefly repeats try through passing failures, for as long as a start may take.
+func briefly(ctx context.Context, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	if err := pace.Retry(ctx, passingAtStart, func() error { return try(ctx) }); err != nil {
+		return fmt.Errorf("kafka: %w", err)
+	}
+	return nil
+}
+
+// Spans implements [broker.Log]. A span ends before any open transaction.
+func (b *Broker) Spans(ctx context.Context, topic string) (spans []broker.Span, err error) {
+	err = briefly(ctx, func(ctx context.Context) error {
+		missing, err := b.missing(ctx, []string{topic})
+		if len(missing) > 0 || hasCode(err, kafkago.InvalidTopic) {
+			return final("%w: %q", broker.ErrNoTopic, topic)
+		} else if err != nil {
+			return err
+		}
+		partitions := partitionsOf(b.cluster.partitions(topic))
+		starts, err := b.listOffsets(ctx, topic, partitions, timestampEarliest, readCommitted)
+		if err != nil {
+			return fmt.Errorf("topic %q: %w", topic, err)
+		}
+		ends, err := b.listOffsets(ctx, topic, partitions, timestampLatest, readCommitted)
+		if err != nil {
+			return fmt.Errorf("topic %q: %w", topic, err)
+		}
+		spans = make([]broker.Span, len(partitions))
+		for i, p := range partitions {
+			spans[i] = broker.Span{Partition: i, Start: starts[p], End: max(starts[p], ends[p])}
+		}
+		return nil
+	})
+	return spans, err
+}
+
+func partitionsOf(count int) []int32 {
+	ids := make([]int32, count)
+	for i := range ids {
+		ids[i] = int32(i)
+	}
+	return ids
+}
+
+// Readers implements [broker.Log]. It knows only the groups that this client
+// may describe.
+func (b *Broker) Readers(ctx context.Context, topics []string) (readers map[string][]string, err error) {
+	err = briefly(ctx, func(ctx context.Context) error {
+		if err := b.cluster.refresh(ctx, topics...); err != nil {
+			return err
+		}
+		readers = make(map[string][]string)
+		var mu sync.Mutex
+		return b.eachGroup(ctx, func(ctx context.Context, coordinator, group string) error {
+			read, err := b.committedIn(ctx, coordinator, group, topics)
+			mu.Lock()
+			defer mu.Unlock()
+			for _, topic := range read {
+				readers[topic] = append(readers[topic], group)
+			}
+			return err
+		})
+	})
+	for _, groups := range readers {
+		slices.Sort(groups)
+	}
+	return readers, err
+}
+
+// eachGroup calls visit for every group, a few at a time.
+func (b *Broker) eachGroup(ctx context.Context, visit func(ctx context.Context, coordinator, group string) error) error {
+	visits, ctx := errgroup.WithContext(ctx)
+	visits.SetLimit(maxRepairs)
+	for _, addr := range b.cluster.view.Load().brokers {
+		res, err := call[*listgroups.Response](ctx, b.conns, addr, new(listgroups.Request))
+		if err == nil {
+			err = codeError(res.ErrorCode, "")
+		}
+		if err != nil {
+			visits.Go(func() error { return fmt.Errorf("list the groups: %w", err) })
+			break
+		}
+		for _, g := range res.Groups {
+			visits.Go(func() error { return visit(ctx, addr, g.GroupID) })
+		}
+	}
+	return visits.Wait()
+}
+
+// committedIn returns those of topics in which group has a commit.
+func (b *Broker) committedIn(ctx context.Context, coordinator, group string, topics []string) ([]string, error) {
+	req := &offsetfetch.Request{GroupID: group, Topics: []offsetfetch.RequestTopic{}}
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, offsetfetch.RequestTopic{Name: topic, PartitionIndexes: partitionsOf(b.cluster.partitions(topic))})
+	}
+	res, err := call[*offsetfetch.Response](ctx, b.conns, coordinator, req)
+	if err != nil {
+		return nil, err
+	}
+	if err := codeError(res.ErrorCode, ""); err != nil && passing(err) {
+		return nil, fmt.Errorf("read the commits of group %q: %w", group, err)
+	}
+	var read []string
+	for _, t := range res.Topics {
+		if slices.ContainsFunc(t.Partitions, func(p offsetfetch.ResponsePartition) bool { return p.ErrorCode == 0 && p.CommittedOffset >= 0 }) {
+			read = append(read, t.Name)
+		}
+	}
+	return read, nil
+}
+
+// PrepareJournal implements [broker.Log]. A new journal has one partition, and
+// the replicas of the topic that it is about.
+func (b *Broker) PrepareJournal(ctx context.Context, journal, about string) error {
+	return briefly(ctx, func(ctx context.Context) error {
+		missing, err := b.missing(ctx, []string{journal, about})
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains(missing, about):
+			return final("%w: %q", broker.ErrNoTopic, about)
+		case len(missing) > 0:
+			if err := b.create(ctx, []createtopics.RequestTopic{{
+				Name:              journal,
+				NumPartitions:     1,
+				ReplicationFactor: int16(b.cluster.topic(about).replicas),
+				Configs: []createtopics.RequestConfig{
+					{Name: "cleanup.policy", Value: "delete"},
+					{Name: "retention.ms", Value: "-1"},
+					{Name: "retention.bytes", Value: "-1"},
+				},
+			}}); err != nil {
+				return fmt.Errorf("%w; have the journal made with one partition and retention.ms=-1", err)
+			}
+			return nil
+		}
+		settings, err := b.describe(ctx, []string{journal, about})
+		switch j, needed := settings[journal], settings[about].retention; {
+		case j.compacted:
+			return final("the journal %q is compacted, so it would forget what was done; set its cleanup.policy to delete", journal)
+		case j.retention > 0 && (needed == 0 || j.retention < needed):
+			return final("the journal %q keeps records for %v, which is less than %q does; set its retention.ms to -1", journal, j.retention, about)
+		}
+		return err
+	})
+}

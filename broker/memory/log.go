@@ -1,0 +1,69 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+var _ broker.Log = (*Broker)(nil)
+
+// Spans implements [broker.Log]. Unlike other uses, it creates no topic.
+func (b *Broker) Spans(_ context.Context, topic string) ([]broker.Span, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.topics[topic] == nil {
+		return nil, fmt.Errorf("%w: %q", broker.ErrNoTopic, topic)
+	}
+	var spans []broker.Span
+	for partition, log := range b.topics[topic].logs {
+		spans = append(spans, broker.Span{Partition: partition, End: int64(len(log))})
+	}
+	return spans, nil
+}
+
+// Read implements [broker.Log].
+func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, each func(*broker.Message) error) error {
+	b.mu.Lock()
+	logs := slices.Clone(b.topic(topic).logs)
+	b.mu.Unlock()
+	var m broker.Message
+	for _, span := range spans {
+		if span.Partition >= len(logs) || span.End > int64(len(logs[span.Partition])) {
+			return fmt.Errorf("topic %q does not reach %d/%d", topic, span.Partition, span.End-1)
+		}
+		for _, m = range logs[span.Partition][min(span.Start, span.End):span.End] {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err := each(&m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Readers implements [broker.Log].
+func (b *Broker) Readers(_ context.Context, topics []string) (map[string][]string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	readers := make(map[string][]string)
+	for name, g := range b.groups {
+		for id := range g.commits {
+			if slices.Contains(topics, id.topic) && !slices.Contains(readers[id.topic], name) {
+				readers[id.topic] = append(readers[id.topic], name)
+				slices.Sort(readers[id.topic])
+			}
+		}
+	}
+	return readers, nil
+}
+
+// PrepareJournal implements [broker.Log].
+func (b *Broker) PrepareJournal(_ context.Context, journal, _ string) error {
+	b.CreateTopic(journal, 1)
+	return nil
+}

@@ -114,11 +114,7 @@ func (s *Stamper) addFailure(mv *Move) {
 }
 
 func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
-	origin := source.Origin()
-	s.addText(broker.HeaderSourceTopic, origin.Topic)
-	s.addNumber(broker.HeaderSourcePartition, int64(origin.Partition))
-	s.addNumber(broker.HeaderSourceOffset, origin.Offset)
-	s.addTime(&s.origin, broker.HeaderSourceTimestamp, source.OriginTime())
+	s.addPlace(source.Origin(), source.OriginTime())
 
 	group := mv.Mover.Group
 	if source.Moved() {
@@ -126,15 +122,22 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 			group = first
 		}
 		s.addText(broker.HeaderRedriveCount, source.Headers.Get(broker.HeaderRedriveCount))
+		s.addText(broker.HeaderRedrivenFrom, source.Headers.Get(broker.HeaderRedrivenFrom))
 	}
 	s.addText(broker.HeaderSourceGroup, group)
 }
 
+func (s *Stamper) addPlace(origin broker.Position, at time.Time) {
+	s.addText(broker.HeaderSourceTopic, origin.Topic)
+	if origin.Offset != broker.NoOffset {
+		s.addNumber(broker.HeaderSourcePartition, int64(origin.Partition))
+		s.addNumber(broker.HeaderSourceOffset, origin.Offset)
+	}
+	s.addTime(&s.origin, broker.HeaderSourceTimestamp, at)
+}
+
 func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
-	s.addText(broker.HeaderMovedTo, mv.To)
-	var sum [8]byte
-	binary.BigEndian.PutUint64(sum[:], payload.Checksum())
-	s.add(broker.HeaderMovedChecksum, hex.AppendEncode(s.text, sum[:]))
+	s.addSeal(mv.To, payload)
 
 	text, separator := s.text, byte(':')
 	text = append(text, mv.Mover.Fingerprint...)
@@ -153,6 +156,14 @@ func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
 	if !slices.Contains(mv.Mover.Topics, source.Origin().Topic) {
 		s.addText(broker.HeaderRetryRoute, mv.Mover.Topics[0])
 	}
+}
+
+// addSeal adds what makes the other headers count.
+func (s *Stamper) addSeal(to string, payload *broker.Message) {
+	s.addText(broker.HeaderMovedTo, to)
+	var sum [8]byte
+	binary.BigEndian.PutUint64(sum[:], payload.Checksum())
+	s.add(broker.HeaderMovedChecksum, hex.AppendEncode(s.text, sum[:]))
 }
 
 // add makes a header of whatever extended has beyond s.text.
@@ -188,7 +199,8 @@ func ours(key string) bool {
 		broker.HeaderFailureTime, broker.HeaderSourceTopic, broker.HeaderSourcePartition,
 		broker.HeaderSourceOffset, broker.HeaderSourceTimestamp, broker.HeaderSourceGroup,
 		broker.HeaderMovedTo, broker.HeaderMovedChecksum, broker.HeaderPolicyAttempts,
-		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute, broker.HeaderRedriveCount:
+		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute,
+		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom:
 		return true
 	}
 	return false

@@ -19,6 +19,10 @@ type Broker interface {
 	// DrainLimit is how long a member may take to give up its partitions before
 	// the broker takes them. Zero means no limit. It does no I/O.
 	DrainLimit() time.Duration
+
+	// System names the kind of broker in errors, metrics and spans, as
+	// OpenTelemetry does: "kafka", for instance.
+	System() string
 }
 
 // Request says what a consumer reads and where it may write.

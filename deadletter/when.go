@@ -17,7 +17,8 @@ var (
 // such as "90m", "2h" or "7d", or a date and perhaps a time, year first. With no
 // zone, that is in now's.
 func ParseTime(text string, now time.Time) (time.Time, error) {
-	if age, ok := parseAge(strings.ToLower(strings.Join(strings.Fields(text), ""))); ok {
+	// A capital M means months in some tools.
+	if age, ok := parseAge(strings.ToLower(strings.Join(strings.Fields(text), ""))); ok && !strings.Contains(text, "M") {
 		return now.Add(-age), nil
 	}
 	date := strings.NewReplacer(" UTC", "Z", "T", " ").Replace(strings.ToUpper(strings.TrimSpace(text)))

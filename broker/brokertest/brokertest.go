@@ -5,6 +5,7 @@ package brokertest
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +30,11 @@ const patience = 30 * time.Second
 // Run checks each rule in a subtest, on a fixture of its own.
 func Run(t *testing.T, newFixture func(t *testing.T) Fixture) {
 	t.Helper()
-	for _, rule := range rules {
+	all := rules
+	if _, ok := newFixture(t).Broker.(broker.Log); ok {
+		all = slices.Concat(all, logRules)
+	}
+	for _, rule := range all {
 		t.Run(rule.name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()

@@ -12,10 +12,12 @@ import (
 	"github.com/mulligan/mulligan/broker"
 )
 
-var rules = []struct {
+type rule struct {
 	name  string
 	check func(*trial)
-}{
+}
+
+var rules = []rule{
 	{"bytes, header order, nil and empty survive", bytesSurvive},
 	{"a write is stamped now and keeps none of the caller's memory", writeCopies},
 	{"a key keeps its partition and its order", keyKeepsOrder},

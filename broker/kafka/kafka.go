@@ -50,6 +50,9 @@ func (b *Broker) Close() error {
 	return nil
 }
 
+// System implements [broker.Broker].
+func (b *Broker) System() string { return "kafka" }
+
 // DrainLimit implements [broker.Broker].
 func (b *Broker) DrainLimit() time.Duration {
 	return min(b.cfg.SessionTimeout, b.cfg.RebalanceTimeout)

@@ -110,6 +110,9 @@ func (b *Broker) FailWrites(fault func(broker.Message) error) {
 	b.fault = fault
 }
 
+// System implements [broker.Broker].
+func (b *Broker) System() string { return "memory" }
+
 // DrainLimit implements [broker.Broker]. A group waits for its members without
 // limit.
 func (b *Broker) DrainLimit() time.Duration { return 0 }

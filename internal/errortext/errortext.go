@@ -64,6 +64,9 @@ func AppendPattern(dst []byte, text string, key []byte) []byte {
 		} else if word := text[from:i]; has&digit == 0 && (len(word) < 8 || !random(word, has)) && (len(word) < 3 || word != string(key)) {
 			continue
 		}
+		if strings.HasPrefix(text[i:], "µs") { // as Go prints a duration
+			i += len("µs")
+		}
 		if lastID < 0 || !separates(text[lastID:from]) {
 			dst = append(append(dst, text[copied:from]...), blank)
 		}

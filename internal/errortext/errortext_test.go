@@ -1,0 +1,56 @@
+package errortext_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/mulligan/mulligan/internal/errortext"
+)
+
+func pattern(text, key string) string { return string(errortext.AppendPattern(nil, text, []byte(key))) }
+
+func TestIDsAndNumbersAreTakenOut(t *testing.T) {
+	for text, want := range map[string]string{
+		"order 17 not found":                                   "order # not found",
+		"order ORD-2291 has -4.50 left":                        "order # has # left",
+		"no user 6ba7b810-9dad-11d1-80b4-00c04fd430c8":         "no user #",
+		"no user abcdefab-abcd-abcd-abcd-abcdefabcdef":         "no user #",
+		"dial tcp 10.0.3.17:5432: connection refused":          "dial tcp #: connection refused",
+		"expired at 2027-01-02 03:04:05.678 +0100":             "expired at #",
+		"timeout after 1.5s":                                   "timeout after #",
+		"timeout after 870µs":                                  "timeout after #",
+		"items [1, 22, 333] are sold out":                      "items [#] are sold out",
+		"no customer cus_NffrFeUfNVHib":                        "no customer #",
+		"token QWERTYASDFGHZXCVBNM is spent":                   "token # is spent",
+		"mail to ana.maria+shop@mail.example.com bounced.":     "mail to # bounced.",
+		`Get "https://pay.example/v2/orders/8812": EOF`:        `Get "https://pay.example/#/orders/#": EOF`,
+		"Bestellung 4711 ungültig":                             "Bestellung # ungültig",
+		`json: unknown field "colour"`:                         `json: unknown field "colour"`,
+		"ListenerExecutionFailedException: INSUFFICIENT_FUNDS": "ListenerExecutionFailedException: INSUFFICIENT_FUNDS",
+		"card_declined by @Listener":                           "card_declined by @Listener",
+		"":                                                     "",
+	} {
+		assert.Equal(t, want, pattern(text, ""), text)
+	}
+}
+
+func TestTheKeyIsAnID(t *testing.T) {
+	assert.Equal(t, `account "#" is frozen, malice aside`, pattern(`account "alice" is frozen, malice aside`, "alice"))
+}
+
+func TestLongTextsWithIDsOfUnlikeLengthsAgree(t *testing.T) {
+	tail := strings.Repeat(" and so on", 200)
+	assert.Equal(t, pattern("order 1"+tail, ""), pattern("order 123456"+tail, ""))
+}
+
+func FuzzPattern(f *testing.F) {
+	f.Add("mail a.1@b.c at 10:4 1µs @", "mail")
+	f.Add("1.a@b 2+@.", "")
+	f.Fuzz(func(t *testing.T, text, key string) {
+		got := pattern(text, key)
+		assert.LessOrEqual(t, len(got), len(text))
+		assert.False(t, strings.ContainsAny(got, "0123456789"), got)
+	})
+}

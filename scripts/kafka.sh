@@ -20,7 +20,8 @@ Usage: scripts/kafka.sh COMMAND [--port BASE] [--nodes 1|3] [--version VERSION]
 Node N listens on 127.0.0.1 at:
   BASE+N      plain text
   BASE+20+N   SASL PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, as "app" with the
-              password "test-only"; sessions expire after 3 s
+              password "test-only", and OAUTHBEARER with any unsigned token;
+              sessions expire after 3 s
   BASE+30+N   TLS
   BASE+40+N   mutual TLS
 
@@ -129,11 +130,12 @@ replica.fetch.backoff.ms=100
 broker.heartbeat.interval.ms=1000
 broker.session.timeout.ms=6000
 
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 connections.max.reauth.ms=3000
 listener.name.sasl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_app="test-only";
 listener.name.sasl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.sasl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="app";
 
 ssl.keystore.type=PEM
 ssl.keystore.location=$cluster/certs/keystore.pem

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,7 +19,14 @@ type setter struct {
 }
 
 func (s *setter) String() string { return s.value }
-func (s *setter) Type() string   { return "text" }
+
+// Type tells the completion whether to offer the flag a second time.
+func (s *setter) Type() string {
+	if s.repeats {
+		return "stringArray"
+	}
+	return "string"
+}
 
 func (s *setter) Set(value string) error {
 	switch {
@@ -61,6 +69,17 @@ func listFlag(cmd *cobra.Command, name, usage string, add func(string) error) {
 		}
 		return nil
 	}}, name, usage)
+}
+
+// countFlag adds a flag for a number above 0. Zero is refused, since the library
+// takes it for no limit.
+func countFlag(cmd *cobra.Command, into *int, name, usage string) {
+	valueFlag(cmd, name, usage, func(value string) (err error) {
+		if *into, err = strconv.Atoi(strings.TrimSpace(value)); err != nil || *into < 1 {
+			return errors.New("it must be a whole number above 0, in digits alone")
+		}
+		return nil
+	})
 }
 
 func appendTo(list *[]string) func(string) error {

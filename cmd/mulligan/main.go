@@ -1,4 +1,5 @@
-// Command mulligan shows what becomes of messages whose handler fails.
+// Command mulligan shows what becomes of messages whose handler fails, and sends
+// dead letters back.
 package main
 
 import (
@@ -14,18 +15,18 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal lets a command clean up; a second ends it at once.
 	context.AfterFunc(ctx, stop)
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		os.Exit(1)
-	}
+	os.Exit(exitCode(runRoot(ctx, rootCommand())))
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:          "mulligan",
-		Short:        "Retry, move or skip failed messages, and lose none",
-		SilenceUsage: true,
+		Use:           "mulligan",
+		Short:         "Retry, move or skip failed messages, and lose none",
+		SilenceUsage:  true,
+		SilenceErrors: true, // runRoot makes them printable
 	}
-	root.SetErrPrefix("mulligan:")
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.AddCommand(dlqCommand())
 	root.AddCommand(demoCommand())
 	return root
 }

@@ -15,7 +15,7 @@ func execute(t *testing.T, args ...string) (stdout, stderr string, err error) {
 	root.SetArgs(args)
 	root.SetOut(&out)
 	root.SetErr(&errOut)
-	err = root.ExecuteContext(t.Context())
+	err = runRoot(t.Context(), root)
 	return out.String(), errOut.String(), err
 }
 

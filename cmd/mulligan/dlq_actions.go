@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mulligan/mulligan/deadletter"
+)
+
+// verbs are the words for each action.
+var verbs = map[deadletter.Action]struct{ order, doing, past string }{
+	deadletter.Redrive: {"Redrive", "Redriving", "redriven"},
+	deadletter.Dismiss: {"Dismiss", "Dismissing", "dismissed"},
+	deadletter.Restore: {"Restore", "Restoring", "restored"},
+}
+
+// actionJob is a command that writes.
+type actionJob struct {
+	dlqJob
+	request     deadletter.Request
+	by          string
+	yes, dryRun bool
+}
+
+func dlqRedrive() *cobra.Command {
+	var a actionJob
+	cmd := &cobra.Command{
+		Use:   "redrive",
+		Short: "Send letters back",
+		Long: `Sends a copy of each open letter that the filters choose back to its origin, in
+order for each key, with a fresh budget of attempts. The copy is addressed to the
+group that failed, so other Mulligan groups pass over it. Other consumers do not.
+
+It shows what it would do, and asks. If it is cut short, run it again.`,
+	}
+	textFlag(cmd, &a.request.To, "to", "send the copies to this `topic`, addressed to nobody")
+	valueFlag(cmd, "rate", "send at most `n` copies a second (default no limit)", func(text string) error {
+		rate, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 64)
+		if a.request.Rate = rate; err != nil || !(rate > 0) || math.IsInf(rate, 0) {
+			return errors.New("it must be a number above 0, such as 200 or 0.5")
+		}
+		return nil
+	})
+	countFlag(cmd, &a.source.config.MaxRedrives, "max-redrives", "refuse messages that were redriven `n` times (default 3)")
+	cmd.Flags().BoolVar(&a.request.Force, "force", false, "send messages however often they were redriven")
+	a.filters.registerState(cmd)
+	return a.attachAction(cmd, deadletter.Redrive)
+}
+
+func dlqDismiss() *cobra.Command {
+	return new(actionJob).attachAction(&cobra.Command{
+		Use:   "dismiss",
+		Short: "Set letters aside",
+		Long: `Marks the open letters that the filters choose as dismissed, so that summary,
+list and redrive leave them out. Nothing is deleted, and restore undoes it.`,
+	}, deadletter.Dismiss)
+}
+
+func dlqRestore() *cobra.Command {
+	return new(actionJob).attachAction(&cobra.Command{
+		Use:   "restore",
+		Short: "Undo a dismissal",
+		Long:  "Opens again the dismissed letters that the filters choose.",
+	}, deadletter.Restore)
+}
+
+func (a *actionJob) attachAction(cmd *cobra.Command, action deadletter.Action) *cobra.Command {
+	a.request.Action = action
+	cmd.Long += "\n\n" + exitHelp
+	cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "show what would be done, and write nothing")
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+	countFlag(cmd, &a.request.Limit, "limit", "take only the `n` oldest letters")
+	textFlag(cmd, &a.request.Note, "note", "`text` to keep in the journal, such as a reason")
+	textFlag(cmd, &a.by, "by", "the `name` to keep in the journal (default user@host)")
+	return a.attach(cmd, func(cmd *cobra.Command, _ []string) error { return a.act(cmd.Context()) })
+}

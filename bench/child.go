@@ -19,11 +19,17 @@ const specVariable = "MULLIGAN_BENCH_TRIAL"
 // beChild runs a trial and exits, if this process was started for one. Its
 // stderr is discarded, so errors and crashes go to stdout.
 func beChild() {
-	text, ok := os.LookupEnv(specVariable)
+	runIfAsked(specVariable, runTrial)
+	runIfAsked(timedVariable, runTimed)
+	runIfAsked(bareVariable, runBare)
+}
+
+func runIfAsked(variable string, run func(text string) error) {
+	text, ok := os.LookupEnv(variable)
 	if !ok {
 		return
 	}
-	if err := runTrial(text); err != nil {
+	if err := run(text); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}

@@ -66,12 +66,16 @@ func (c *cluster) name(kind string) string {
 // create returns a new topic, once every partition has a leader that answers.
 func (c *cluster) create(ctx context.Context, kind string, partitions int) (string, error) {
 	topic := c.name(kind)
+	return topic, c.createNamed(ctx, topic, partitions)
+}
+
+func (c *cluster) createNamed(ctx context.Context, topic string, partitions int) error {
 	c.topics[topic] = true
 	configs := map[string]*string{"file.delete.delay.ms": new("0")}
 	if _, err := c.admin.CreateTopic(ctx, int32(partitions), int16(min(3, len(c.nodes))), configs, topic); err != nil {
-		return "", fmt.Errorf("creating %s: %w", topic, err)
+		return fmt.Errorf("creating %s: %w", topic, err)
 	}
-	return topic, await(ctx, "the leaders of "+topic, func() bool {
+	return await(ctx, "the leaders of "+topic, func() bool {
 		ends, err := c.admin.ListEndOffsets(ctx, topic)
 		return err == nil && ends.Error() == nil && len(ends[topic]) == partitions
 	})
@@ -108,7 +112,7 @@ func (c *cluster) input(ctx context.Context, s shape) (string, error) {
 }
 
 // produce writes a shape's records: at once, or evenly over a live period.
-func (c *cluster) produce(ctx context.Context, topic string, s shape, live time.Duration) error {
+func (c *cluster) produce(ctx context.Context, topic string, s shape, live time.Duration, changes ...func(*kgo.Record)) error {
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(c.seeds...), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(codecs[s.codec]), kgo.MaxBufferedRecords(200_000), kgo.MaxBufferedBytes(64 << 20),
@@ -134,6 +138,9 @@ func (c *cluster) produce(ctx context.Context, topic string, s shape, live time.
 	began := time.Now()
 	for i := int64(0); i < s.messages && ctx.Err() == nil; i++ {
 		r := s.record(c.text, int(i%int64(s.partitions)), i/int64(s.partitions))
+		for _, change := range changes {
+			change(r)
+		}
 		if live > 0 {
 			time.Sleep(time.Until(began.Add(live * time.Duration(i) / time.Duration(s.messages))))
 			trial.StampValue(r.Value, time.Now())

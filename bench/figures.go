@@ -50,9 +50,10 @@ func (f figure) median(s *series) float64 {
 	if s == nil || len(s.Runs) == 0 {
 		return math.NaN()
 	}
-	v := f.sorted(s)
-	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
+	return middle(f.sorted(s))
 }
+
+func middle(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
 
 // spread is the least and the greatest value.
 func (f figure) spread(s *series) string {

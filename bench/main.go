@@ -28,7 +28,7 @@ type options struct {
 	scale            float64
 
 	cpuProfile, json, svg string
-	list                  bool
+	list, dlq             bool
 }
 
 func main() {
@@ -60,6 +60,7 @@ func parse(args []string, usage io.Writer) (o options, err error) {
 	f.StringVar(&o.json, "json", "", "write every run to this `file`")
 	f.StringVar(&o.svg, "svg", "", "write a chart of the headline rates to this `file`")
 	f.BoolVar(&o.list, "list", false, "list the scenarios and their peers, and run nothing")
+	f.BoolVar(&o.dlq, "dlq", false, "time the mulligan command on dead letters; the scenarios are summary and redrive")
 	switch err := f.Parse(args); {
 	case err != nil:
 		return o, err
@@ -67,6 +68,8 @@ func parse(args []string, usage io.Writer) (o options, err error) {
 		return o, fmt.Errorf("unexpected argument %q", f.Arg(0))
 	case !(o.scale > 0) || o.rounds < 0:
 		return o, errors.New("-scale and -rounds must be above 0")
+	case o.dlq && (o.list || o.cpuProfile+o.json+o.svg+o.peers.String() != ""):
+		return o, errors.New("-dlq takes only -brokers, -scenarios, -rounds and -scale")
 	case o.brokers == "" && !o.list:
 		return o, errors.New(`give -brokers, or first run: eval "$(scripts/kafka.sh start)"`)
 	}
@@ -87,6 +90,9 @@ func bench(ctx context.Context, args []string, stdout, stderr io.Writer) (outcom
 	o, err := parse(args, stderr)
 	if err != nil {
 		return nil, err
+	}
+	if o.dlq {
+		return nil, benchDLQ(ctx, o, stdout, stderr)
 	}
 	chosen := o.chosen()
 	if len(chosen) == 0 {

@@ -50,24 +50,10 @@ type Source struct {
 
 // Summarize groups the letters that f chooses.
 func (t *Topic) Summarize(ctx context.Context, f Filter, progress Progress) (*Summary, error) {
-	s, anyState := new(Summary), f
-	anyState.States = nil
-	var leftOut [len(stateNames)]int
-	if err := t.Scan(ctx, anyState, progress, func(l *Letter) error {
-		if f.allows(l.State) {
-			s.Add(l)
-		} else {
-			leftOut[l.State]++
-		}
-		return nil
-	}); err != nil {
+	s := new(Summary)
+	var err error
+	if s.LeftOut, err = t.tally(ctx, f, progress, s.Add); err != nil {
 		return nil, err
-	}
-	s.LeftOut = make(map[State]int)
-	for state, n := range leftOut {
-		if n > 0 {
-			s.LeftOut[State(state)] = n
-		}
 	}
 	return s, nil
 }

@@ -137,25 +137,45 @@ func (t *Topic) Get(ctx context.Context, partition int, offset int64) (*Letter, 
 	return found, err
 }
 
-// List returns the newest letters that f chooses, newest first, and how many it
-// chooses in all.
-func (t *Topic) List(ctx context.Context, f Filter, limit int, progress Progress) (letters []Letter, total int, err error) {
+// Listing is the newest of the letters that a filter chooses.
+type Listing struct {
+	Letters []Letter      // newest first
+	Total   int           // that the filter chooses
+	LeftOut map[State]int // for their state alone
+}
+
+// List returns the newest letters that f chooses, up to limit.
+func (t *Topic) List(ctx context.Context, f Filter, limit int, progress Progress) (*Listing, error) {
 	if limit < 1 {
-		return nil, 0, fmt.Errorf("the limit is %d, and must be at least 1", limit)
+		return nil, fmt.Errorf("the limit is %d, and must be at least 1", limit)
 	}
-	newest := picker{limit: limit, order: func(a, b pick) int { return olderFirst(b, a) }}
-	if err := t.Scan(ctx, f, progress, func(l *Letter) error {
-		total++
+	list, newest := new(Listing), picker{limit: limit, order: func(a, b pick) int { return olderFirst(b, a) }}
+	var err error
+	if list.LeftOut, err = t.tally(ctx, f, progress, func(l *Letter) {
+		list.Total++
 		newest.add(pickOf(l))
-		return nil
-	}); err != nil || total == 0 {
-		return nil, 0, err
+	}); err != nil || list.Total == 0 {
+		return list, err
 	}
 	f.At = spansOf(newest.picked())
 	err = t.Scan(ctx, f, nil, func(l *Letter) error {
-		letters = append(letters, l.Clone())
+		list.Letters = append(list.Letters, l.Clone())
 		return nil
 	})
-	slices.SortFunc(letters, func(a, b Letter) int { return newest.order(pickOf(&a), pickOf(&b)) })
-	return letters, total, err
+	slices.SortFunc(list.Letters, func(a, b Letter) int { return newest.order(pickOf(&a), pickOf(&b)) })
+	return list, err
+}
+
+// tally is a scan that counts the letters which f leaves out for their state alone.
+func (t *Topic) tally(ctx context.Context, f Filter, progress Progress, each func(*Letter)) (leftOut map[State]int, err error) {
+	leftOut, anyState := make(map[State]int), f
+	anyState.States = nil
+	return leftOut, t.Scan(ctx, anyState, progress, func(l *Letter) error {
+		if f.allows(l.State) {
+			each(l)
+		} else {
+			leftOut[l.State]++
+		}
+		return nil
+	})
 }

@@ -94,11 +94,11 @@ func TestFiltersChoose(t *testing.T) {
 func TestAListHasTheNewestFirst(t *testing.T) {
 	s := newScene(t)
 	s.fill(1000)
-	letters, total, err := s.topic.List(t.Context(), deadletter.Filter{Error: "order"}, 3, nil)
+	list, err := s.topic.List(t.Context(), deadletter.Filter{Error: "order"}, 3, nil)
 	require.NoError(t, err)
-	assert.Equal(t, 334, total)
-	require.Len(t, letters, 3)
-	for i, l := range letters {
+	assert.Equal(t, 334, list.Total)
+	require.Len(t, list.Letters, 3)
+	for i, l := range list.Letters {
 		assert.Equal(t, strconv.Itoa(999-3*i), string(l.Message.Value))
 	}
 }

@@ -31,10 +31,11 @@ that the filters choose, whole, in the order of each partition.`,
 }
 
 func (j *dlqJob) list(ctx context.Context, limit int) error {
-	letters, total, err := j.topic.List(ctx, openByDefault(j.filter), limit, j.progress("Reading"))
+	list, err := j.topic.List(ctx, openByDefault(j.filter), limit, j.progress("Reading"))
 	if j.endBar(); err != nil {
 		return err
 	}
+	letters, total := list.Letters, list.Total
 	rows := [][]string{{"AT", "FAILED", "STATE", "CAUSE", "SOURCE", "KEY", "ERROR"}}
 	for i := range letters {
 		if l := &letters[i]; !j.json {
@@ -52,7 +53,7 @@ func (j *dlqJob) list(ctx context.Context, limit int) error {
 	} else {
 		j.remark("%s.", counted(total, "letter"))
 	}
-	return j.remarkLeftOut(ctx, nil)
+	return j.remarkLeftOut(ctx, list.LeftOut)
 }
 
 // export prints each letter as it is read, and so keeps none.

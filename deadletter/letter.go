@@ -46,7 +46,7 @@ type Letter struct {
 	idHeader     string
 }
 
-// Clone returns a letter that shares no memory with l.
+// Clone returns a letter that shares no memory with l, read anew from l.Message.
 func (l *Letter) Clone() Letter {
 	var c Letter
 	m := l.Message.Clone()

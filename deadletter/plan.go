@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,8 +44,8 @@ const (
 // Plan is what a request would do. Letters that arrive after it was made are no
 // part of it.
 type Plan struct {
-	Request Request
-	Count   int // of the letters that Run acts on
+	Request Request // only its Note may be changed before Run
+	Count   int     // of the letters that Run acts on
 
 	// Of the other letters that the filter chooses:
 	OverLimit int
@@ -152,3 +153,6 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 	}
 	return p.Plan, ctx.Err()
 }
+
+// Places returns where the letters are that Run acts on.
+func (p *Plan) Places() []broker.Span { return slices.Clone(p.spans) }

@@ -40,6 +40,9 @@ func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, e
 	if by = strings.TrimSpace(by); by == "" || len(by) > maxName {
 		return Result{}, fmt.Errorf("the name of who acts must have 1 to %d bytes", maxName)
 	}
+	if err := p.Request.check(&p.topic.cfg); err != nil {
+		return Result{}, err
+	}
 	if p.Count == 0 {
 		return Result{}, nil
 	}

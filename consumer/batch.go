@@ -24,20 +24,28 @@ func (p *partition) attemptBatch(b *batch) {
 	}
 	var late, returned bool
 	var err error
+	w := watch{ctx: p.ctx}
 	escape.Catch(func() {
-		late, err = attempt.Call(pass.call.Context(p.ctx), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
+		if p.g.report.monitor != nil {
+			w = p.watchBatch(b.parts[0], messages)
+		}
+		late, err = attempt.Call(pass.call.Context(w.ctx), p.g.cfg.ExecutionTimeout, func(ctx context.Context) error { return b.route.Batch.Handler(ctx, messages) })
+		p.endWatch(w, attempt.Failure(err, late))
 		returned = true
-	}, func(escaped *errorpolicy.PanicError) { p.failWhole(b, pass, escaped) })
+	}, func(escaped *errorpolicy.PanicError) {
+		p.endWatch(w, escaped)
+		p.failWhole(b, pass, w, escaped)
+	})
 
 	told, _ := err.(*batchError) //nolint:errorlint // a wrapped one must not count
 	switch {
 	case !returned:
 	case err == nil:
-		p.sortOut(b, pass, &batchError{othersDone: true}, false)
+		p.sortOut(b, pass, w, &batchError{othersDone: true}, false)
 	case told != nil && len(told.errs) > 0:
-		p.sortOut(b, pass, told, late)
+		p.sortOut(b, pass, w, told, late)
 	default:
-		p.failWhole(b, pass, attempt.Failure(err, late))
+		p.failWhole(b, pass, w, attempt.Failure(err, late))
 	}
 }
 
@@ -55,12 +63,13 @@ func (p *partition) passOnBatch(b *batch, next func()) {
 }
 
 // sortOut deals with a result that tells of each message.
-func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) {
+func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, late bool) {
 	part, named := b.parts[0], 0
 	if len(result.errs) > 0 {
 		for _, e := range part {
 			if result.errs[e.Value.msg.Position()] != nil {
 				named++
+				p.remember(w, e)
 			}
 		}
 	}
@@ -75,6 +84,9 @@ func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) 
 			p.g.stop(fmt.Errorf("the handler of the batch at %v reported the failure of a message that is not in it", part[0].Value.msg.Position()))
 			return
 		}
+		if result.othersDone && p.g.report.observed() {
+			p.events = slices.Grow(p.events, len(part)-named)
+		}
 		blamed := 0
 		for _, e := range part {
 			d := &e.Value
@@ -84,8 +96,8 @@ func (p *partition) sortOut(b *batch, pass pass, result *batchError, late bool) 
 				blamed++
 				p.blame(b, e, pass.call, attempt.Failure(err, late))
 			case d.batch != nil && result.othersDone:
-				if p.g.report.observer != nil {
-					p.events = append(p.events, Event{Kind: Handled, Message: d.msg})
+				if p.g.report.observed() {
+					p.events = append(p.events, Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
 				}
 				p.settle(e)
 			}

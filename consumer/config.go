@@ -78,8 +78,8 @@ type Config struct {
 	// "x-message-id".
 	MessageIDHeader string
 
-	// Redact gives the text that stands for a handler's error in headers and
-	// logs. Default err.Error().
+	// Redact gives the text that stands for a handler's error in headers, logs
+	// and spans. Default err.Error().
 	Redact func(err error) string
 
 	// Logger gets a line for each decision, with floods summed up, and never a
@@ -89,6 +89,10 @@ type Config struct {
 	// Observer gets every [Event]. It is called from many goroutines, and holds
 	// up the one that calls it.
 	Observer func(Event)
+
+	// Telemetry turns on metrics and traces; see package consumer/telemetry. It
+	// works beside Observer. Default none.
+	Telemetry Telemetry
 }
 
 // Route is a set of topics with a handler and a chain. A copy in a retry topic

@@ -77,6 +77,12 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 	r.wanted, r.cancel = context.WithCancel(ctx)
 	r.report.stop = r.stop
 	defer r.cancel()
+	if c.cfg.Telemetry != nil {
+		if r.report.monitor, err = c.cfg.Telemetry(c, c.broker, c.cfg); err != nil {
+			return fmt.Errorf("start the Telemetry: %w", err)
+		}
+		defer r.report.shield("Telemetry", func() { r.report.monitor.Close() })
+	}
 
 	sub, err := c.broker.Subscribe(r.wanted, c.request(r.report.notice))
 	if err != nil {

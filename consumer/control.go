@@ -66,11 +66,11 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 	d := &t.e.Value
 	if how == TryNow {
 		defer p.unlock()
-		p.events = append(p.events, Event{Kind: Released, Message: d.msg, Attempts: t.attempts.Failures})
+		p.events = append(p.events, Event{Kind: Released, Message: d.msg, Attempts: t.attempts.Failures, ctx: t.ctx})
 		if t.held() {
 			t.decision, d.msg = errorpolicy.Decision{}, d.msg.WithAttempt(t.attempts.Failures+1)
 		}
-		t.due = time.Time{}
+		t.due, d.readAt = time.Time{}, min(d.readAt, p.now)
 		p.guard.SetStrikes(offset, 0)
 		t.endWait()
 		return nil
@@ -103,7 +103,7 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 	}
 	t.since = cmp.Or(t.since, time.Now())
 	t.adopt(next)
-	p.events = append(p.events, Event{Kind: Released, Message: d.msg, Topic: next.Topic, Err: t.err, Attempts: t.attempts.Failures, Decision: next})
+	p.events = append(p.events, Event{Kind: Released, Message: d.msg, Topic: next.Topic, Err: t.err, Attempts: t.attempts.Failures, Decision: next, ctx: t.ctx})
 	t.endWait()
 	return nil
 }

@@ -68,7 +68,7 @@ func TestStatusShowsWhatHoldsTheCommitBack(t *testing.T) {
 		k.Broker.Append("T", message("a", "done"), message("b", "fails"), message("b", "behind"), message("c", "hangs"), message("d", "done"))
 		k.Advance(time.Minute)
 		assert.Equal(t, consumer.Status{Phase: consumer.Consuming, Since: start, Partitions: []consumer.PartitionStatus{{
-			Topic: "T", Committed: 1, Lag: 4, InFlight: 1, Waiting: 1, Queued: 1,
+			Topic: "T", Committed: 1, Lag: 4, InFlight: 1, Waiting: 1, Queued: 1, Age: time.Minute,
 			Oldest: []consumer.Unsettled{
 				{Position: broker.Position{Topic: "T", Offset: 1}, Activity: consumer.Waiting, Age: time.Minute, Attempts: 1, Error: "A", NextTry: start.Add(time.Hour)},
 				{Position: broker.Position{Topic: "T", Offset: 3}, Activity: consumer.Running, Age: time.Minute},

@@ -28,6 +28,11 @@
 // that of the first unsettled message. So delivery is at least once, and
 // identity.Of gives the key that makes a handler idempotent.
 //
+// # Metrics and traces
+//
+// [Config.Observer] gets every [Event]. Package consumer/telemetry makes
+// OpenTelemetry metrics and spans of them, through [Config.Telemetry].
+//
 // # Draining
 //
 // When Run's context ends, a rebalance begins or a policy stops the consumer,

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/mulligan/mulligan/broker"
@@ -23,6 +24,18 @@ type Event struct {
 	Err      error
 	Attempts int // failures so far
 	Decision errorpolicy.Decision
+
+	ctx context.Context // nil unless the event follows from a call
+}
+
+// Context returns a context with the span of the attempt that led to the event,
+// if there is one and Config.Telemetry is set. It is for its values, and may
+// have ended.
+func (e Event) Context() context.Context {
+	if e.ctx == nil {
+		return context.Background()
+	}
+	return e.ctx
 }
 
 // EventKind tells events apart.

@@ -22,7 +22,7 @@ func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
 		}
 		g.reportBreaker()
 	}
-	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures})
+	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures, ctx: t.ctx})
 	return func() {
 		// It stands aside, so that the next probe is another lane's.
 		t.excused = true

@@ -56,7 +56,7 @@ func (p *partition) fail(e *entry) {
 	default:
 		p.passOn(e, func() {
 			t.hookTries++
-			p.events = append(p.events, Event{Kind: HookFailed, Message: e.Value.msg, Err: hookErr, Attempts: t.attempts.Failures})
+			p.events = append(p.events, Event{Kind: HookFailed, Message: e.Value.msg, Err: hookErr, Attempts: t.attempts.Failures, ctx: t.ctx})
 			p.wait(e, pace.Delay(t.hookTries))
 		})
 	}
@@ -97,7 +97,7 @@ func (t *trouble) decide() {
 	}
 	t.adopt(d.route.OnError.Decide(t.failure(), a.Steps))
 	if report := t.p.g.report; !report.onlyCounts(Failed, t.decision.Action) {
-		report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision})
+		report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision, ctx: t.ctx})
 	}
 }
 
@@ -111,8 +111,9 @@ func (t *trouble) adopt(d errorpolicy.Decision) {
 
 // draft is what a decision will write.
 type draft struct {
-	notes   []broker.Message
-	payload *broker.Message // the transformed message, if any
+	notes   []note
+	payload *broker.Message // the message as transforms and the monitor left it, if they ran
+	was     replaced        // in payload
 	cause   moveheader.Cause
 }
 
@@ -121,13 +122,13 @@ type draft struct {
 func (t *trouble) prepare(dr *draft) error {
 	g, step := t.p.g, t.decision.Step
 	for _, n := range step.Notifications {
-		note, err := n.Build(t.p.ctx, t.failure())
+		built, err := n.Build(t.p.context(t), t.failure())
 		if err != nil {
 			return fmt.Errorf("build the notification for %q: %w", n.Topic, err)
 		}
-		if note != nil {
+		if built != nil {
 			// The hook may reuse what it returned.
-			dr.notes = append(dr.notes, note.Clone())
+			dr.notes = append(dr.notes, note{Message: built.Clone()})
 			dr.notes[len(dr.notes)-1].Topic = n.Topic
 		}
 	}
@@ -141,6 +142,16 @@ func (t *trouble) prepare(dr *draft) error {
 	if step.Action == errorpolicy.ActionMove || step.Action == errorpolicy.ActionStop {
 		dr.cause = moveheader.CauseOf(t.err, g.cfg.Redact)
 	}
+	if g.report.monitor != nil {
+		if step.Action == errorpolicy.ActionMove {
+			dr.payload = new(*cmp.Or(dr.payload, &t.e.Value.msg))
+			dr.was = t.carry(dr.payload, step.Topic)
+		}
+		for i := range dr.notes {
+			n := &dr.notes[i]
+			n.was = t.carry(&n.Message, n.Topic)
+		}
+	}
 	t.undone = false
 	return nil
 }
@@ -152,7 +163,7 @@ func (t *trouble) carryOut(dr *draft) {
 	case errorpolicy.ActionMove:
 		p.leaveLane(e)
 		moved := t.stamp(dr)
-		t.send(&moved, dr.notes)
+		t.send(&moved, dr)
 		return
 	case errorpolicy.ActionSkip:
 		p.leaveLane(e)
@@ -163,7 +174,7 @@ func (t *trouble) carryOut(dr *draft) {
 	case errorpolicy.ActionRetry, errorpolicy.ActionHold:
 	}
 	if len(dr.notes) > 0 {
-		t.send(nil, dr.notes)
+		t.send(nil, dr)
 	} else {
 		t.conclude()
 	}

@@ -93,6 +93,9 @@ func (p *partition) read() (e, ahead *entry) {
 	case p.address(e):
 		p.position = d.msg.Offset + 1
 		d.chunk, d.readAt = c, p.now
+		if t := d.trouble; t != nil {
+			d.readAt = max(d.readAt, t.due.Unix()) // a copy does not age until it is due
+		}
 		c.pins++
 		return e, p.entries.Add(e)
 	}

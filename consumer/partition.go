@@ -25,7 +25,7 @@ type delivery struct {
 	trouble  *trouble  // nil until it fails or has to wait
 	outgoing *outgoing // while it is writing
 	batch    *batch    // that it is part of
-	readAt   int64     // Unix seconds, as of the last upkeep
+	readAt   int64     // Unix seconds, as of the last upkeep; or when it is due, if that is later
 	tried    bool      // it has been in a batch that did not settle it
 }
 

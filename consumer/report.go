@@ -28,12 +28,13 @@ var decisionLines = [...]string{
 	errorpolicy.ActionHold:  "message failed; holding its lane",
 }
 
-// reporter gives events to the observer and the log. No lock is held meanwhile,
-// so an observer may call the consumer.
+// reporter gives events to the monitor, the observer and the log. No lock is
+// held meanwhile, so an observer may call the consumer.
 type reporter struct {
 	ctx      context.Context
 	log      *slog.Logger
 	observer func(Event)
+	monitor  Monitor // nil with no Telemetry
 	stop     func(error)
 	redact   func(error) string
 
@@ -58,16 +59,19 @@ func (r *reporter) notice(n broker.Notice) {
 	r.emit(&Event{Kind: kind, Topic: n.Topic, Err: n.Err})
 }
 
+// observed reports whether every event has a reader.
+func (r *reporter) observed() bool { return r.observer != nil || r.monitor != nil }
+
 // wants reports whether anyone would see an event of this kind.
 func (r *reporter) wants(kind EventKind) bool {
-	return r.observer != nil || r.log.Enabled(r.ctx, kinds[kind].level)
+	return r.observed() || r.log.Enabled(r.ctx, kinds[kind].level)
 }
 
 // onlyCounts counts an event that is part of a flood, and reports whether that
 // is all there is to do, which saves building it.
 func (r *reporter) onlyCounts(kind EventKind, action errorpolicy.Action) bool {
 	lines := &r.floods[kind][action].lines
-	if r.observer != nil || lines.Load() <= floodLines {
+	if r.observed() || lines.Load() <= floodLines {
 		return false
 	}
 	if lines.Add(1) == 1 { // the window has just ended
@@ -77,9 +81,7 @@ func (r *reporter) onlyCounts(kind EventKind, action errorpolicy.Action) bool {
 }
 
 func (r *reporter) emit(ev *Event) {
-	if r.observer != nil {
-		r.observe(ev)
-	}
+	r.observe(ev)
 	var action errorpolicy.Action
 	if ev.Kind == Failed {
 		action = ev.Decision.Action
@@ -93,16 +95,31 @@ func (r *reporter) emit(ev *Event) {
 		r.openWindow()
 		fallthrough
 	case n <= floodLines:
-		r.log.LogAttrs(r.ctx, level, line, r.attrs(ev)...)
+		ctx, attrs := r.ctx, r.attrs(ev)
+		if r.monitor != nil && ev.ctx != nil {
+			ctx = context.WithoutCancel(ev.ctx)
+			r.shield("Telemetry", func() { attrs = append(attrs, r.monitor.LogAttrs(ctx)...) })
+		}
+		r.log.LogAttrs(ctx, level, line, attrs...)
 	}
 }
 
-// observe keeps a faulty observer from costing a message.
 func (r *reporter) observe(ev *Event) {
-	escape.Catch(func() { r.observer(*ev) }, func(err *errorpolicy.PanicError) {
-		r.log.ErrorContext(r.ctx, "observer failed", "error", err.Error(), "stack", string(err.Stack))
+	if r.monitor != nil {
+		r.shield("Telemetry", func() { r.monitor.Observe(*ev) })
+	}
+	if r.observer != nil {
+		r.shield("Observer", func() { r.observer(*ev) })
+	}
+}
+
+// shield keeps a fault in the code behind this field of Config from costing a
+// message.
+func (r *reporter) shield(field string, f func()) {
+	escape.Catch(f, func(err *errorpolicy.PanicError) {
+		r.log.ErrorContext(r.ctx, "observer failed", "field", field, "error", err.Error(), "stack", string(err.Stack))
 		if err.Value == nil { // its goroutine is lost, in the middle of something
-			r.stop(fmt.Errorf("the Observer failed: %w", err))
+			r.stop(fmt.Errorf("the %s failed: %w", field, err))
 		}
 	})
 }

@@ -16,8 +16,9 @@ import (
 var outagePace = errorpolicy.Exponential(10*time.Millisecond, time.Second)
 
 // failWhole runs without mu, and deals with an error that names no message.
-func (p *partition) failWhole(b *batch, pass pass, err error) {
+func (p *partition) failWhole(b *batch, pass pass, w watch, err error) {
 	p.discharge(pass, false)
+	p.remember(w, b.leader())
 	if p.g.live.Err() != nil {
 		p.passOnBatch(b, func() {})
 		return
@@ -118,7 +119,7 @@ func (p *partition) judgeWhole(b *batch, call breaker.Call, err error, whole boo
 			excuse()
 		}
 	}
-	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err})
+	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err, ctx: leader.Value.trouble.ctx})
 	if whole {
 		return func() {
 			b.retries++

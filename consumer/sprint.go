@@ -31,7 +31,7 @@ type sprint struct {
 func (p *partition) maySprint(e *entry, turn workers.Turn) bool {
 	d := &e.Value
 	if e.Lane.Kind != lanes.Whole || p.failing || d.trouble != nil || d.batch != nil || d.route != p.topic.usual() || d.route.Handler == nil ||
-		d.chunk == nil || d.chunk.messages == nil || e.Behind() != nil || !p.g.gate.idle || p.hasStrays ||
+		d.chunk == nil || d.chunk.messages == nil || e.Behind() != nil || !p.g.gate.idle || p.hasStrays || p.g.report.monitor != nil ||
 		p.inherited != nil && p.position < p.inherited.Mark || p.claim.Partition == broker.NoPartition {
 		return false
 	}

@@ -46,8 +46,12 @@ type PartitionStatus struct {
 
 	InFlight   int  // messages in the handler
 	Waiting    int  // for a retry, the breaker, a release or the broker's confirmation
+	Held       int  // those of Waiting that wait for a release
 	Queued     int  // read, and behind others or waiting for a worker
 	Backlogged bool // it reads no more until some of them settle
+
+	// Age is the greatest [Unsettled.Age] in the partition.
+	Age time.Duration
 
 	// Oldest is the first 1,000 of the messages that hold the commit back, but for
 	// those that only queue behind one of them.
@@ -58,7 +62,7 @@ type PartitionStatus struct {
 type Unsettled struct {
 	Position broker.Position
 	Activity Activity
-	Age      time.Duration // since it was read, to the second
+	Age      time.Duration // since it was read, or due if that is later; to the second
 	Attempts int           // failures so far
 	Error    string        `json:",omitempty"` // the last, through Config.Redact
 	NextTry  time.Time     `json:",omitzero"`  // zero if no time is set
@@ -110,6 +114,7 @@ func (c *Consumer) Status() Status {
 // status takes mu.
 func (p *partition) status() PartitionStatus {
 	var errs []error
+	now := time.Now()
 	p.mu.Lock()
 	p.catchUp()
 	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full}
@@ -123,11 +128,15 @@ func (p *partition) status() PartitionStatus {
 			s.Queued++
 		case Running:
 			s.InFlight++
-		case Waiting, Held, Writing:
+		case Held:
+			s.Held++
+			fallthrough
+		case Waiting, Writing:
 			s.Waiting++
 		}
+		s.Age = max(s.Age, e.Value.age(now))
 		if len(s.Oldest) < shownUnsettled && e.Heads() {
-			u, err := e.Value.unsettled(activity)
+			u, err := e.Value.unsettled(activity, now)
 			s.Oldest, errs = append(s.Oldest, u), append(errs, err)
 		}
 	}
@@ -157,11 +166,15 @@ func (d *delivery) activity() Activity {
 	return Waiting
 }
 
-func (d *delivery) unsettled(activity Activity) (Unsettled, error) {
+func (d *delivery) age(now time.Time) time.Duration {
+	return time.Duration(max(0, now.Unix()-d.readAt)) * time.Second
+}
+
+func (d *delivery) unsettled(activity Activity, now time.Time) (Unsettled, error) {
 	u := Unsettled{
 		Position: d.msg.Position(),
 		Activity: activity,
-		Age:      time.Since(time.Unix(d.readAt, 0)).Truncate(time.Second),
+		Age:      d.age(now),
 		Attempts: d.msg.Attempt() - 1,
 	}
 	if o := d.outgoing; o != nil {

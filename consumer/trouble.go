@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -26,6 +27,8 @@ type trouble struct {
 	alone   bool          // it failed a batch by itself, and is retried so
 	since   time.Time     // of its first failure here
 	elapsed time.Duration // from then to its last
+
+	ctx context.Context // what the monitor kept of its last call, if anything
 
 	err       error // the last failure
 	decision  errorpolicy.Decision
@@ -72,6 +75,9 @@ func (p *partition) keep(e *entry, extra int) {
 	if t := p.troubleOf(e); !t.charged {
 		t.charged = true
 		extra += troubleSize
+		if p.g.report.monitor != nil {
+			extra += keptSize
+		}
 		if e.Value.charged == 0 {
 			extra += entrySize
 		}

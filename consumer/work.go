@@ -95,8 +95,10 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		p.passOn(e, func() { p.putBack(e) })
 		return false
 	}
+	w := watch{ctx: p.ctx}
 	failed := func(err error) {
 		p.discharge(pass, false)
+		p.remember(w, e)
 		t := p.troubleOf(e)
 		t.verdict, t.call = err, pass.call
 		p.fail(e)
@@ -108,17 +110,24 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		if sprinting {
 			late, err = p.runSprint(d.route.Handler)
 		} else {
-			late, err = p.call(pass.call.Context(p.ctx), d.route.Handler, &d.msg)
+			if p.g.report.monitor != nil {
+				w = p.watchOne(d)
+			}
+			late, err = p.call(pass.call.Context(w.ctx), d.route.Handler, &d.msg)
 		}
 		err, handled = attempt.Failure(err, late), err == nil
-	}, func(escaped *errorpolicy.PanicError) { failed(escaped) })
+		p.endWatch(w, err)
+	}, func(escaped *errorpolicy.PanicError) {
+		p.endWatch(w, escaped)
+		failed(escaped)
+	})
 
 	if err != nil {
 		failed(err)
 	} else if handled {
 		p.discharge(pass, true)
-		if p.g.report.observer != nil && !sprinting {
-			p.g.report.observe(&Event{Kind: Handled, Message: d.msg})
+		if p.g.report.observed() && !sprinting {
+			p.g.report.observe(&Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
 		}
 	}
 	return handled

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -21,26 +22,39 @@ type outgoing struct {
 	err      error // the handler's
 	attempts int
 
-	notes  []broker.Message
+	ctx context.Context // what the monitor kept
+	was replaced        // in the copy
+
+	notes  []note
 	unsent int // notes that the broker has not confirmed
 }
 
 var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
 
+// note is a notification to write.
+type note struct {
+	broker.Message
+	was replaced
+}
+
 // noteReceipt follows the write of a notification.
 type noteReceipt struct {
 	*outgoing
 	topic string
+	was   replaced
 }
 
 // send writes moved, if it is not nil, and then the notes.
-func (t *trouble) send(moved *broker.Message, notes []broker.Message) {
-	p, d := t.p, &t.e.Value
+func (t *trouble) send(moved *broker.Message, dr *draft) {
+	p, d, notes := t.p, &t.e.Value, dr.notes
 	o := outgoings.Get().(*outgoing)
-	*o = outgoing{p: p, e: t.e, step: t.decision.Step, err: t.err, attempts: t.attempts.Failures, notes: notes}
+	*o = outgoing{p: p, e: t.e, step: t.decision.Step, err: t.err, attempts: t.attempts.Failures, ctx: t.ctx, was: dr.was, notes: notes}
 	d.outgoing, d.state = o, writing
 
 	size := outgoingSize
+	if t.ctx != nil {
+		size += keptSize + dr.was.size()
+	}
 	for i := range notes {
 		size += messageSize + 2*notes[i].Size()
 	}
@@ -67,8 +81,8 @@ func (t *trouble) send(moved *broker.Message, notes []broker.Message) {
 
 func (o *outgoing) writeNotes() {
 	o.unsent = len(o.notes)
-	for _, note := range o.notes {
-		o.write(note, noteReceipt{o, note.Topic})
+	for _, n := range o.notes {
+		o.write(n.Message, noteReceipt{o, n.Topic, n.was})
 	}
 	o.notes = nil
 }
@@ -91,7 +105,7 @@ func (o *outgoing) written(kind EventKind, topic string, err error) {
 		return
 	}
 	if p.g.report.wants(kind) {
-		p.events = append(p.events, Event{Kind: kind, Message: e.Value.msg, Topic: topic, Attempts: o.attempts})
+		p.events = append(p.events, Event{Kind: kind, Message: e.Value.msg, Topic: topic, Attempts: o.attempts, ctx: o.ctx})
 	}
 	if kind == Moved {
 		o.writeNotes()
@@ -126,11 +140,17 @@ func (o *outgoing) refused(topic string, err error) {
 func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 	o.p.mu.Lock()
 	defer o.p.unlock()
+	// The trace goes after the failure's description, and before the copy's history.
+	if _, described := m.Headers.Lookup(broker.HeaderFailureType); !described {
+		if smaller, ok := o.was.restore(m); ok {
+			return smaller, true
+		}
+	}
 	return moveheader.Shed(m, &o.e.Value.msg, o.p.g.cfg.MessageIDHeader)
 }
 
 func (o *outgoing) Done(err error) { o.written(Moved, o.step.Topic, err) }
 
-func (noteReceipt) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
+func (r noteReceipt) Shrink(m broker.Message) (broker.Message, bool) { return r.was.restore(m) }
 
 func (r noteReceipt) Done(err error) { r.written(Published, r.topic, err) }

@@ -26,7 +26,7 @@ var _ sasl.Mechanism = OAuthBearer{}
 
 // The grammar keeps a token or an extension from ending its own field.
 var (
-	bearerToken    = regexp.MustCompile(`^[!-~]+$`)
+	bearerToken    = regexp.MustCompile(`^[!#-~]+$`)
 	extensionName  = regexp.MustCompile(`^[A-Za-z]+$`)
 	extensionValue = regexp.MustCompile(`^[ -~]+$`)
 )

@@ -2,8 +2,11 @@ package kafka_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"log"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +14,18 @@ import (
 
 	"github.com/mulligan/mulligan/broker/kafka"
 )
+
+func ExampleOAuthBearer() {
+	login := kafka.OAuthBearer{Token: func(context.Context) (string, error) {
+		token, err := os.ReadFile("/var/run/secrets/kafka/token")
+		return string(token), err
+	}}
+	b, err := kafka.New(kafka.Config{Brokers: []string{"kafka.example.com:9093"}, TLS: &tls.Config{}, SASL: login})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+}
 
 func bearing(token string, err error, extensions map[string]string) kafka.OAuthBearer {
 	return kafka.OAuthBearer{Token: func(context.Context) (string, error) { return token, err }, Extensions: extensions}

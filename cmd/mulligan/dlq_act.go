@@ -80,7 +80,7 @@ func (a *actionJob) printPlan(w io.Writer, plan *deadletter.Plan) {
 		line(w, "Left out: %s", statesText(plan.LeftOut))
 	}
 	for _, r := range plan.Refused {
-		line(w, "Refused: %s, from %v: %s", number(r.Count), r.First, r.Reason)
+		line(w, "Refused: %s, the first at %v: %s", number(r.Count), r.First, r.Reason)
 	}
 	for _, warning := range plan.Warnings {
 		line(w, "Warning: %s", warning)

@@ -109,7 +109,7 @@ func TestTheExitCodeTellsHowARedriveEnded(t *testing.T) {
 
 	o := c.dlq("redrive", "--yes")
 	assert.Equal(t, exitIncomplete, o.exit)
-	assert.Contains(t, o.out, "Refused: 1, from dead/0/4: its headers do not say where it came from")
+	assert.Contains(t, o.out, "Refused: 1, the first at dead/0/4: its headers do not say where it came from")
 	assert.Equal(t, "e", c.keys())
 }
 

@@ -25,9 +25,6 @@ func readSecret(envName, file string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if strings.TrimSpace(text) == "" {
-		return "", fmt.Errorf("%s is empty", file)
-	}
 	return oneLine(file, text)
 }
 
@@ -49,8 +46,13 @@ func readText(file string) (string, error) {
 	}
 	defer f.Close()
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFile+1))
-	if len(text) > maxFile {
+	switch {
+	case err != nil:
+		return "", err
+	case len(text) > maxFile:
 		return "", fmt.Errorf("%s is larger than %d MiB; is it the right file?", file, maxFile>>20)
+	case strings.TrimSpace(string(text)) == "":
+		return "", fmt.Errorf("%s is empty", file)
 	}
-	return string(text), err
+	return string(text), nil
 }

@@ -87,6 +87,7 @@ func TestAMistakenLoginIsNamedAndItsSecretIsNotShown(t *testing.T) {
 		"is no mechanism":       {"--sasl", "gssapi"},
 		"not both":              {"--sasl", "oauthbearer", "--sasl-token-file", "f", "--sasl-token-command", "c"},
 		"unknown flag":          {"--sasl-password=hunter2"},
+		"file is empty":         {"--tls-ca", saved(t, "")},
 		"is not PEM":            {"--tls-ca", saved(t, "\x30\x82hunter2")},
 		"holds no certificate":  {"--tls-ca", saved(t, locked)},
 		"has a passphrase":      {"--tls-cert", saved(t, locked)},

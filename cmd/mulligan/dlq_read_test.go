@@ -115,7 +115,7 @@ func TestNoEscapeSequenceGetsOut(t *testing.T) {
 	} {
 		for _, format := range []string{"--json=false", "--json"} {
 			o := c.dlq(append(args, format)...)
-			assert.Contains(t, o.out, "2J", args, o.remarks)
+			assert.Contains(t, o.out, "2J", "%v: %s", args, o.remarks)
 			assert.True(t, printable.Is(o.out+o.remarks), "%v: %q", args, o)
 			assert.NotContains(t, o.out, "\nPosition", args)
 		}

@@ -135,10 +135,10 @@ func headersText(l *deadletter.Letter) string {
 	var text strings.Builder
 	for _, h := range l.Message.Headers {
 		value := string(h.Value)
-		switch {
-		case value == "":
+		switch value {
+		case "":
 			value = payloadText(h.Value)
-		case value == l.Stack:
+		case l.Stack:
 			value = "(the stack above)"
 		}
 		line(&text, "%s: %s", h.Key, value)

@@ -62,7 +62,7 @@ func runRoot(ctx context.Context, root *cobra.Command) error {
 	case !parsed:
 		err = exitf(exitUsage, "%w\nSee '%s --help'.", err, cmd.CommandPath())
 	case ctx.Err() != nil && exitCode(err) == exitFailed:
-		err = exitf(exitInterrupted, "interrupted")
+		err = exitf(exitInterrupted, "interrupted: %w", err)
 	}
 	root.PrintErrln("mulligan:", printable.Text(err.Error()))
 	return err

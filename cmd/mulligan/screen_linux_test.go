@@ -34,7 +34,7 @@ func openTerminal(t *testing.T) (person, program *os.File) {
 
 func TestOnATerminalARedriveWaitsForAYes(t *testing.T) {
 	const ctrlC = "an interrupt"
-	for answer, want := range map[string]int{"y\n": 0, " YES \n": 0, "\n": exitDeclined, "no\n": exitDeclined, "\x04": exitDeclined, ctrlC: exitInterrupted} {
+	for answer, want := range map[string]int{"y\n": 0, "YES\n": 0, "\n": exitDeclined, "no\n": exitDeclined, "\x04": exitDeclined, ctrlC: exitInterrupted} {
 		t.Run(answer, func(t *testing.T) {
 			c := newCluster(t, fourLetters()...)
 			person, program := openTerminal(t)

@@ -95,13 +95,8 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		p.passOn(e, func() { p.putBack(e) })
 		return false
 	}
-	w := watch{ctx: p.ctx}
-	failed := func(err error) {
-		p.discharge(pass, false)
-		p.remember(w, e)
-		t := p.troubleOf(e)
-		t.verdict, t.call = err, pass.call
-		p.fail(e)
+	if p.g.report.monitor != nil {
+		return p.attemptWatched(e, pass)
 	}
 
 	var err error
@@ -110,13 +105,39 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		if sprinting {
 			late, err = p.runSprint(d.route.Handler)
 		} else {
-			if p.g.report.monitor != nil {
-				w = p.watchOne(d)
-			}
-			late, err = p.call(pass.call.Context(w.ctx), d.route.Handler, &d.msg)
+			late, err = p.call(pass.call.Context(p.ctx), d.route.Handler, &d.msg)
 		}
 		err, handled = attempt.Failure(err, late), err == nil
+	}, func(escaped *errorpolicy.PanicError) { p.failCall(e, pass, escaped) })
+
+	if err != nil {
+		p.failCall(e, pass, err)
+	} else if handled {
+		p.discharge(pass, true)
+		if p.g.report.observer != nil && !sprinting {
+			p.g.report.observe(&Event{Kind: Handled, Message: d.msg})
+		}
+	}
+	return handled
+}
+
+// attemptWatched is the rest of attempt under a monitor. It stands apart so that
+// a consumer with none pays nothing for it.
+func (p *partition) attemptWatched(e *entry, pass pass) (handled bool) {
+	d := &e.Value
+	var w watch
+	failed := func(err error) {
+		p.remember(w, e)
+		p.failCall(e, pass, err)
+	}
+
+	var err error
+	escape.Catch(func() {
+		w = p.watchOne(d)
+		late, result := p.call(pass.call.Context(w.ctx), d.route.Handler, &d.msg)
+		err = attempt.Failure(result, late)
 		p.endWatch(w, err)
+		handled = err == nil
 	}, func(escaped *errorpolicy.PanicError) {
 		p.endWatch(w, escaped)
 		failed(escaped)
@@ -126,9 +147,15 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		failed(err)
 	} else if handled {
 		p.discharge(pass, true)
-		if p.g.report.observed() && !sprinting {
-			p.g.report.observe(&Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
-		}
+		p.g.report.observe(&Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
 	}
 	return handled
+}
+
+// failCall runs without mu, and gives the chain the failure of e's call.
+func (p *partition) failCall(e *entry, pass pass, err error) {
+	p.discharge(pass, false)
+	t := p.troubleOf(e)
+	t.verdict, t.call = err, pass.call
+	p.fail(e)
 }

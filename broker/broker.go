@@ -13,6 +13,10 @@ type Broker interface {
 	// it was configured to create. It does not wait for a broker that is away.
 	Subscribe(ctx context.Context, req Request) (Subscription, error)
 
+	// Prepare is the part of Subscribe that concerns destinations, for a consumer
+	// that reads from another broker.
+	Prepare(ctx context.Context, destinations []Destination) error
+
 	// NewWriter returns a writer that tells notify of each passing failure.
 	NewWriter(notify func(Notice)) Writer
 
@@ -30,6 +34,9 @@ type Request struct {
 	Group        string
 	Topics       []string // the sources; retry topics are among Destinations
 	Destinations []Destination
+
+	// Metadata is set if the consumer cannot work unless commits keep theirs.
+	Metadata bool
 
 	// Notify receives what an operator should know. It must not block.
 	Notify func(Notice)
@@ -64,6 +71,9 @@ const (
 	WriteFailed
 	// OffsetReset means that the log no longer holds the group's offset.
 	OffsetReset
+	// SessionLost means that a broker with no offsets has forgotten a subscription,
+	// and what it kept for it.
+	SessionLost
 )
 
 var (

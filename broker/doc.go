@@ -6,6 +6,6 @@
 // [Session] for each assignment of partitions, and a [Writer] stores copies and
 // notifications. Package brokertest checks an implementation.
 //
-// A broker without offsets presents each connection as a session of one
-// partition, [NoPartition], and numbers the deliveries in it.
+// A broker with offsets is also a [Log]. One without presents each connection as
+// a session that is an [Acker].
 package broker

@@ -56,6 +56,7 @@ const (
 	HeaderSourceOffset     = "x-source-offset"
 	HeaderSourceTimestamp  = "x-source-timestamp"
 	HeaderSourceGroup      = "x-source-consumer-group-id"
+	HeaderSourceSystem     = "x-source-system"
 	HeaderMovedTo          = "x-moved-to"
 	HeaderMovedChecksum    = "x-moved-checksum"
 	HeaderPolicyAttempts   = "x-policy-attempts"

@@ -25,7 +25,28 @@ type Message struct {
 	Headers Headers
 	Time    time.Time
 
-	attempt int
+	// Redelivered is set by a broker with no offsets if it may have delivered the
+	// message before.
+	Redelivered bool
+
+	attempt int32
+	native  Native
+}
+
+// Native is what one kind of broker knows of a message beyond its fields, such
+// as the types of its headers. It goes with a moved copy, and is read-only.
+type Native interface {
+	// System is that of the brokers which understand it.
+	System() string
+}
+
+// Native returns what the message's broker attached to it, or nil.
+func (m Message) Native() Native { return m.native }
+
+// WithNative returns m with n attached.
+func (m Message) WithNative(n Native) Message {
+	m.native = n
+	return m
 }
 
 // Position is a place in a broker's log.

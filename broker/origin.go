@@ -2,6 +2,7 @@ package broker
 
 import (
 	"hash/crc32"
+	"math"
 	"strconv"
 	"time"
 )
@@ -58,7 +59,7 @@ func (m Message) origin() (origin Position, moved bool) {
 // failures of earlier hops included.
 func (m Message) Attempt() int {
 	if m.attempt > 0 {
-		return m.attempt
+		return int(m.attempt)
 	}
 	if m.Moved() {
 		if failed, err := strconv.ParseUint(m.Headers.Get(HeaderFailedAttempts), 10, 30); err == nil {
@@ -70,6 +71,6 @@ func (m Message) Attempt() int {
 
 // WithAttempt returns m as its nth attempt.
 func (m Message) WithAttempt(n int) Message {
-	m.attempt = n
+	m.attempt = int32(min(n, math.MaxInt32))
 	return m
 }

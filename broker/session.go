@@ -40,6 +40,19 @@ type Session interface {
 	Commit(ctx context.Context, commits []Commit) error
 }
 
+// Acker is the session of a broker with no offsets, which keeps each message
+// until it is acknowledged. It has one claim for each topic, with [NoPartition],
+// and numbers each claim's deliveries from 0. Commit ignores what it is given,
+// and returns once the broker has the acknowledgements that can be sent so far.
+type Acker interface {
+	Session
+
+	// Ack says that a message is settled, and returns at once. It does nothing
+	// once the connection that delivered the message is gone: the broker then
+	// delivers that again.
+	Ack(claim int, offset int64)
+}
+
 // NoOffset is the offset of a claim with no commit. Fetching from it starts
 // where the broker is configured to start, which the batch then tells.
 const NoOffset = -1

@@ -1,6 +1,10 @@
 package errorpolicy
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/mulligan/mulligan/broker"
+)
 
 // MovePolicy is made by [MoveMessage].
 type MovePolicy struct{ rule }
@@ -57,3 +61,8 @@ func (p MovePolicy) ApplyWhen(agree func(Failure) bool) MovePolicy {
 func (p MovePolicy) Publish(topic string, build PublishFunc) MovePolicy {
 	return MovePolicy{p.withPublish(topic, build)}
 }
+
+// Via sends the move to another broker than the consumer's, along with each
+// Publish before it. A Publish after it stays on the consumer's broker, unless
+// another Via follows.
+func (p MovePolicy) Via(b broker.Broker) MovePolicy { return MovePolicy{p.withVia(b)} }

@@ -1,6 +1,10 @@
 package errorpolicy
 
-import "time"
+import (
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+)
 
 // RetryPolicy is made by [Retry].
 type RetryPolicy struct{ rule }
@@ -47,3 +51,7 @@ func (p RetryPolicy) ApplyWhen(agree func(Failure) bool) RetryPolicy {
 func (p RetryPolicy) Publish(topic string, build PublishFunc) RetryPolicy {
 	return RetryPolicy{p.withPublish(topic, build)}
 }
+
+// Via sends each Publish before it, back to the last Via, to another broker than
+// the consumer's.
+func (p RetryPolicy) Via(b broker.Broker) RetryPolicy { return RetryPolicy{p.withVia(b)} }

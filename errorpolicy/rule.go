@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/mulligan/mulligan/broker"
 )
 
 // rule holds the logic of all four policies. Its methods return a changed copy
@@ -50,9 +52,23 @@ func (r rule) withWhen(agree func(Failure) bool) rule {
 }
 
 func (r rule) withPublish(topic string, build PublishFunc) rule {
-	r.step.Notifications = extend(r.step.Notifications, Notification{topic, build})
+	r.step.Notifications = extend(r.step.Notifications, Notification{Topic: topic, Build: build})
 	return r.mistakeIf(strings.TrimSpace(topic) == "", "Publish has an empty topic").
 		mistakeIf(build == nil, "Publish is given a nil hook")
+}
+
+func (r rule) withVia(b broker.Broker) rule {
+	used := r.step.Action == ActionMove && r.step.Via == nil
+	if used {
+		r.step.Via = b
+	}
+	r.step.Notifications = slices.Clone(r.step.Notifications)
+	for i, n := range r.step.Notifications {
+		if n.Via == nil {
+			r.step.Notifications[i].Via, used = b, true
+		}
+	}
+	return r.mistakeIf(b == nil, "Via is given nil").mistakeIf(!used, "Via follows no move or Publish that it could apply to")
 }
 
 func (r rule) withLimit(n int) rule {
@@ -126,6 +142,7 @@ func (r *rule) declines(f *Failure, count int) refusal {
 func (r rule) String() string {
 	var b strings.Builder
 	b.WriteString([...]string{"stop", "retry", fmt.Sprintf("move to %q", r.step.Topic), "skip", "hold its lane"}[r.step.Action])
+	b.WriteString(describeVia(r.step.Via))
 	switch {
 	case r.step.Limit == 1:
 		b.WriteString(" once")
@@ -155,7 +172,14 @@ func (r rule) String() string {
 		fmt.Fprintf(&b, ", waiting %s", describeBackoff(r.backoff))
 	}
 	for _, n := range r.step.Notifications {
-		fmt.Fprintf(&b, ", and publish to %q", n.Topic)
+		fmt.Fprintf(&b, ", and publish to %q%s", n.Topic, describeVia(n.Via))
 	}
 	return b.String()
+}
+
+func describeVia(b broker.Broker) string {
+	if b == nil {
+		return ""
+	}
+	return " via " + b.System()
 }

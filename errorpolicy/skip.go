@@ -1,5 +1,7 @@
 package errorpolicy
 
+import "github.com/mulligan/mulligan/broker"
+
 // SkipPolicy is made by [Skip].
 type SkipPolicy struct{ rule }
 
@@ -25,3 +27,7 @@ func (p SkipPolicy) ApplyWhen(agree func(Failure) bool) SkipPolicy {
 func (p SkipPolicy) Publish(topic string, build PublishFunc) SkipPolicy {
 	return SkipPolicy{p.withPublish(topic, build)}
 }
+
+// Via sends each Publish before it, back to the last Via, to another broker than
+// the consumer's.
+func (p SkipPolicy) Via(b broker.Broker) SkipPolicy { return SkipPolicy{p.withVia(b)} }

@@ -37,6 +37,7 @@ type TransformFunc = func(Failure, broker.Message) (broker.Message, error)
 // Notification is one Publish of a policy.
 type Notification struct {
 	Topic string
+	Via   broker.Broker // nil for the consumer's own
 	Build PublishFunc
 }
 
@@ -50,6 +51,7 @@ type Step struct {
 	Conditional bool          // it has ApplyWhen
 
 	Topic       string        // where a move writes
+	Via         broker.Broker // nil for the consumer's own
 	RetryTopic  bool          // the move has RetryAfter
 	LongestWait time.Duration // of RetryAfter, if it is one of this package's backoffs
 	OutOfOrder  bool

@@ -1,5 +1,7 @@
 package errorpolicy
 
+import "github.com/mulligan/mulligan/broker"
+
 // StopPolicy is made by [Stop].
 type StopPolicy struct{ rule }
 
@@ -34,3 +36,7 @@ func (p StopPolicy) ApplyWhen(agree func(Failure) bool) StopPolicy {
 func (p StopPolicy) Publish(topic string, build PublishFunc) StopPolicy {
 	return StopPolicy{p.withPublish(topic, build)}
 }
+
+// Via sends each Publish before it, back to the last Via, to another broker than
+// the consumer's.
+func (p StopPolicy) Via(b broker.Broker) StopPolicy { return StopPolicy{p.withVia(b)} }

@@ -46,7 +46,7 @@ type orphan struct {
 }
 
 // Leave keeps the attempts of a delivery that ended unsettled. It keeps nothing
-// for a message with an offset, whose count a rebalance resets, or with no id.
+// for a message with an offset, whose count a rebalance resets.
 func (o *Orphans) Leave(m broker.Message, a Attempts) {
 	key, ok := o.key(m)
 	if !ok {
@@ -64,14 +64,18 @@ func (o *Orphans) Leave(m broker.Message, a Attempts) {
 }
 
 // Adopt takes the attempts left by an earlier delivery with the topic, id and
-// payload of m.
+// payload of m. With no id, m must also be marked as redelivered: a device may
+// well send the same bytes twice.
 func (o *Orphans) Adopt(m broker.Message) (Attempts, bool) {
-	key, ok := o.key(m)
-	if !ok {
-		return Attempts{}, false
-	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if len(o.waiting) == 0 {
+		return Attempts{}, false
+	}
+	key, ok := o.key(m)
+	if !ok || key.id == "" && !m.Redelivered {
+		return Attempts{}, false
+	}
 	now := time.Now()
 	o.sweep(now)
 	left := unexpired(o.waiting[key], now)
@@ -91,7 +95,7 @@ func (o *Orphans) key(m broker.Message) (orphanKey, bool) {
 		return orphanKey{}, false
 	}
 	id := m.Headers.Get(cmp.Or(o.Header, broker.HeaderMessageID))
-	return orphanKey{m.Topic, id, m.Checksum()}, id != ""
+	return orphanKey{m.Topic, id, m.Checksum()}, true
 }
 
 func (o *Orphans) sweep(now time.Time) {

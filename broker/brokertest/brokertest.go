@@ -1,5 +1,6 @@
 // Package brokertest checks that a broker keeps the promises that package
-// consumer relies on. Every broker passes all of it; there are no opt-outs.
+// consumer relies on. There are no opt-outs: every broker passes the common rules,
+// and then those of a [broker.Log] if it is one, or else those of a [broker.Acker].
 package brokertest
 
 import (
@@ -19,9 +20,16 @@ import (
 type Fixture struct {
 	Broker broker.Broker
 
-	// CreateTopic makes a topic that refuses any batch over maxBytes. The names
-	// are unique, so fixtures may share a cluster.
-	CreateTopic func(name string, partitions, maxBytes int)
+	// Peer is the broker as a second member of a group has it. Default Broker.
+	Peer broker.Broker
+
+	// CreateTopic makes a topic. The names are unique, so fixtures may share a
+	// cluster. A broker without partitions ignores their number.
+	CreateTopic func(name string, partitions int)
+
+	// MaxBytes is about the size past which such a topic refuses a message. It is
+	// at least 100,000.
+	MaxBytes int
 }
 
 // patience is how long anything that must happen may take.
@@ -30,9 +38,9 @@ const patience = 30 * time.Second
 // Run checks each rule in a subtest, on a fixture of its own.
 func Run(t *testing.T, newFixture func(t *testing.T) Fixture) {
 	t.Helper()
-	all := rules
+	all := slices.Concat(rules, ackRules)
 	if _, ok := newFixture(t).Broker.(broker.Log); ok {
-		all = slices.Concat(all, logRules)
+		all = slices.Concat(rules, offsetRules, logRules)
 	}
 	for _, rule := range all {
 		t.Run(rule.name, func(t *testing.T) {
@@ -52,11 +60,17 @@ type trial struct {
 
 func unique() string { return "brokertest-" + strings.ToLower(rand.Text()[:10]) }
 
-func (t *trial) topic(partitions int) string { return t.limitedTopic(partitions, 1<<20) }
+func (t *trial) hasOffsets() bool {
+	_, ok := t.Broker.(broker.Log)
+	return ok
+}
 
-func (t *trial) limitedTopic(partitions, maxBytes int) string {
+func (t *trial) topic(partitions int) string {
 	name := unique()
-	t.CreateTopic(name, partitions, maxBytes)
+	t.CreateTopic(name, partitions)
+	if !t.hasOffsets() { // it may keep messages only for those who have subscribed
+		t.leave(t.subscribe(broker.Request{Topics: []string{name}}))
+	}
 	return name
 }
 
@@ -138,8 +152,21 @@ func (t *trial) read(s broker.Session, claim int, offset int64, maxBytes int) []
 	}
 }
 
-// contents reads a whole topic in a group of its own.
+// next returns at least n messages of a claim, from offset on.
+func (t *trial) next(s broker.Session, claim int, offset int64, n int) []broker.Message {
+	var all []broker.Message
+	for len(all) < n {
+		b := receive(t, open(s, claim, offset, 1<<20))
+		all, offset = append(all, t.messagesOf(b)...), b.Next
+	}
+	return all
+}
+
+// contents reads a whole topic: a log in a group of its own.
 func (t *trial) contents(topic string) []broker.Message {
+	if !t.hasOffsets() {
+		return t.empty(topic)
+	}
 	s := t.rejoin(t.subscribe(broker.Request{Group: unique(), Topics: []string{topic}}))
 	var all []broker.Message
 	for i, c := range s.Claims() {

@@ -17,6 +17,7 @@ type rule struct {
 	check func(*trial)
 }
 
+// rules hold for every broker.
 var rules = []rule{
 	{"bytes, header order, nil and empty survive", bytesSurvive},
 	{"a write is stamped now and keeps none of the caller's memory", writeCopies},
@@ -24,12 +25,9 @@ var rules = []rule{
 	{"an oversized message fails alone", oversizedFailsAlone},
 	{"an oversized message is shrunk in its place", oversizedIsShrunk},
 	{"closing a writer finishes every receipt once", closeFinishesReceipts},
-	{"a fetch starts at its offset and yields a message larger than it asked for", fetchFromOffset},
-	{"an open fetch is answered when a message comes", fetchWaits},
 	{"an open fetch is answered when no message comes", fetchEnds},
-	{"a commit and its metadata reach the next owner, and no other group", commitReachesNextOwner},
-	{"a member that must stop can still commit, and cannot once it has rejoined", rebalance},
 	{"a retry topic is read from its start", retryTopicIsRead},
+	{"a destination that exists passes the check at start", destinationIsPrepared},
 	{"a session ends with the context of its join", sessionEndsWithContext},
 }
 
@@ -69,7 +67,8 @@ func bytesSurvive(t *trial) {
 	got := t.contents(topic)
 	require.Len(t, got, len(sent))
 	for i, m := range got {
-		assert.Equal(t, broker.Position{Topic: topic, Offset: int64(i)}, m.Position())
+		assert.Equal(t, topic, m.Topic)
+		assert.EqualValues(t, i, m.Offset)
 		assert.Equal(t, sent[i].Key, m.Key)
 		assert.Equal(t, sent[i].Value, m.Value)
 		assert.Equal(t, sent[i].Headers, m.Headers)
@@ -111,11 +110,11 @@ func keyKeepsOrder(t *trial) {
 }
 
 func oversizedFailsAlone(t *trial) {
-	topic := t.limitedTopic(1, 10_000)
+	topic := t.topic(1)
 	w := t.Broker.NewWriter(nil)
 	defer w.Close()
 	messages, receipts := numbered(9), make([]*receipt, 9)
-	messages[4].Value = noise(20_000)
+	messages[4].Value = noise(2 * t.MaxBytes)
 	for i, m := range messages {
 		m.Topic, receipts[i] = topic, newReceipt()
 		w.Write(m, receipts[i])
@@ -131,12 +130,12 @@ func oversizedFailsAlone(t *trial) {
 }
 
 func oversizedIsShrunk(t *trial) {
-	topic := t.limitedTopic(1, 10_000)
+	topic := t.topic(1)
 	w := t.Broker.NewWriter(nil)
 	defer w.Close()
-	big := newReceipt(broker.Message{Topic: topic, Value: noise(15_000)}, broker.Message{Topic: topic, Value: []byte("small")})
+	big := newReceipt(broker.Message{Topic: topic, Value: noise(t.MaxBytes / 2 * 3)}, broker.Message{Topic: topic, Value: []byte("small")})
 	after := newReceipt()
-	first := broker.Message{Topic: topic, Value: noise(20_000), Headers: broker.Headers{{Key: "h"}}}
+	first := broker.Message{Topic: topic, Value: noise(2 * t.MaxBytes), Headers: broker.Headers{{Key: "h"}}}
 	w.Write(first, big)
 	w.Write(broker.Message{Topic: topic, Value: []byte("after")}, after)
 	require.NoError(t, receive(t, big.done))
@@ -166,81 +165,12 @@ func closeFinishesReceipts(t *trial) {
 	}
 }
 
-func fetchFromOffset(t *trial) {
-	topic := t.topic(1)
-	t.send(topic, numbered(5)...)
-	t.send(topic, numbered(2)...)
-	_, s := t.join(topic)
-	assert.Equal(t, []string{"3", "4", "0", "1"}, values(t.read(s, 0, 3, 1)))
-	assert.Equal(t, []string{"1", "2", "3", "4", "0", "1"}, values(t.read(s, 0, 1, 1<<20)), "going back")
-}
-
-func fetchWaits(t *trial) {
-	topic := t.topic(1)
-	_, s := t.join(topic)
-	require.EqualValues(t, broker.NoOffset, s.Claims()[0].Offset)
-	require.Equal(t, broker.Batch{}, receive(t, open(s, 0, broker.NoOffset, 1<<20)))
-
-	next := open(s, 0, 0, 1<<20)
-	t.send(topic, numbered(1)...)
-	b := receive(t, next)
-	if b.Messages == nil { // the write was slow
-		b = receive(t, open(s, 0, 0, 1<<20))
-	}
-	assert.Equal(t, []string{"0"}, values(t.messagesOf(b)))
-	assert.Equal(t, []int64{0, 1, 1}, []int64{b.From, b.Next, b.End})
-	assert.Positive(t, b.Bytes)
-
-	for _, offset := range []int64{0, 1} {
-		assert.Equal(t, broker.Batch{From: offset, Next: offset, End: 1}, receive(t, open(s, 0, offset, 0)), "a fetch for 0 bytes")
-	}
-}
-
 // A consumer that drops what it has fetched must be able to ask for it again.
 func fetchEnds(t *trial) {
 	_, s := t.join(t.topic(1))
 	for range 2 {
 		assert.Equal(t, broker.Batch{}, receive(t, open(s, 0, 0, 1<<20)))
 	}
-}
-
-func commitReachesNextOwner(t *trial) {
-	topic := t.topic(1)
-	t.send(topic, numbered(5)...)
-	first, s := t.join(topic)
-	require.NoError(t, s.Commit(t.ctx, []broker.Commit{{Offset: 3, Metadata: "note"}}))
-	t.leave(first)
-
-	_, s = t.join(topic)
-	assert.EqualValues(t, 3, s.Claims()[0].Offset)
-	assert.Equal(t, "note", s.Claims()[0].Metadata)
-	assert.Len(t, t.contents(topic), 5)
-}
-
-func rebalance(t *trial) {
-	topic := t.topic(2)
-	t.send(topic, numbered(50)...)
-	first, old := t.join(topic)
-	require.Len(t, old.Claims(), 2)
-
-	second := t.subscribe(broker.Request{Topics: []string{topic}})
-	joined := make(chan broker.Session, 1)
-	go func() {
-		s, _ := second.Join(t.ctx)
-		joined <- s
-	}()
-	receive(t, old.Context().Done())
-	require.ErrorIs(t, context.Cause(old.Context()), broker.ErrRevoked)
-	require.NoError(t, old.Commit(t.ctx, []broker.Commit{{Claim: 0, Offset: 2}, {Claim: 1, Offset: 2}}))
-	require.Empty(t, joined, "the partitions were given away before their owner let go")
-
-	mine, theirs := t.rejoin(first), receive(t, joined)
-	require.NotNil(t, theirs)
-	require.Len(t, mine.Claims(), 1)
-	require.Len(t, theirs.Claims(), 1)
-	assert.NotEqual(t, mine.Claims()[0].Partition, theirs.Claims()[0].Partition)
-	assert.EqualValues(t, 2, theirs.Claims()[0].Offset)
-	assert.ErrorIs(t, old.Commit(t.ctx, []broker.Commit{{Offset: 1}}), broker.ErrRevoked)
 }
 
 func retryTopicIsRead(t *trial) {
@@ -252,9 +182,16 @@ func retryTopicIsRead(t *trial) {
 	}}))
 	got := make(map[string][]string)
 	for i, c := range s.Claims() {
-		got[c.Topic] = values(t.read(s, i, c.Offset, 1<<20))
+		if got[c.Topic] = nil; c.Topic == retry {
+			got[c.Topic] = values(t.next(s, i, c.Offset, 2))
+		}
 	}
-	assert.Equal(t, map[string][]string{source: {}, retry: {"0", "1"}}, got)
+	assert.Equal(t, map[string][]string{source: nil, retry: {"0", "1"}}, got)
+}
+
+func destinationIsPrepared(t *trial) {
+	assert.NoError(t, t.Broker.Prepare(t.ctx, []broker.Destination{{Topic: t.topic(1), Moves: true}}))
+	assert.NotEmpty(t, t.Broker.System())
 }
 
 func sessionEndsWithContext(t *trial) {

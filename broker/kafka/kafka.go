@@ -58,6 +58,12 @@ func (b *Broker) DrainLimit() time.Duration {
 	return min(b.cfg.SessionTimeout, b.cfg.RebalanceTimeout)
 }
 
+// Prepare implements [broker.Broker].
+func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination) error {
+	_, err := b.Subscribe(ctx, broker.Request{Destinations: destinations}) // which joins nothing yet
+	return err
+}
+
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
 	s := &subscription{Broker: b, req: req, topics: slices.Clone(req.Topics), known: make(map[string]int)}

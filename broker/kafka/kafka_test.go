@@ -27,10 +27,11 @@ func start(t *testing.T, cfg kafka.Config, opts ...kfake.Opt) (*kfake.Cluster, *
 }
 
 func TestConformance(t *testing.T) {
+	const maxBytes = 200_000
 	brokertest.Run(t, func(t *testing.T) brokertest.Fixture {
 		t.Helper()
 		cluster, b := start(t, kafka.Config{})
-		return brokertest.Fixture{Broker: b, CreateTopic: func(name string, partitions, maxBytes int) {
+		return brokertest.Fixture{Broker: b, MaxBytes: maxBytes, CreateTopic: func(name string, partitions int) {
 			require.NoError(t, cluster.CreateTopic(name, int32(partitions), map[string]string{"max.message.bytes": strconv.Itoa(maxBytes)}))
 		}}
 	})

@@ -177,6 +177,9 @@ func (b *Broker) create(ctx context.Context, topics []createtopics.RequestTopic)
 }
 
 func (b *Broker) describe(ctx context.Context, topics []string) (map[string]topicSettings, error) {
+	if len(topics) == 0 {
+		return nil, nil
+	}
 	req := new(describeconfigs.Request)
 	for _, topic := range topics {
 		req.Resources = append(req.Resources, describeconfigs.RequestResource{

@@ -1,8 +1,9 @@
 // Package memory is a broker that lives in the process, for tests.
 //
-// It has Kafka's shape: topics with partitions, and groups that rebalance. It
-// waits only on channels, timers and sync.Cond, so it runs in virtual time
-// inside a testing/synctest bubble. It keeps every message for ever.
+// [Broker] has Kafka's shape: topics with partitions that keep every message for
+// ever, and groups that rebalance. [Queues] has that of RabbitMQ or MQTT. Both wait
+// only on channels, timers and sync.Cond, so they run in virtual time inside a
+// testing/synctest bubble.
 package memory
 
 import (
@@ -109,6 +110,9 @@ func (b *Broker) FailWrites(fault func(broker.Message) error) {
 	defer b.mu.Unlock()
 	b.fault = fault
 }
+
+// Prepare implements [broker.Broker].
+func (b *Broker) Prepare(context.Context, []broker.Destination) error { return nil }
 
 // System implements [broker.Broker].
 func (b *Broker) System() string { return "memory" }

@@ -39,5 +39,5 @@ func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(k
 
 	s.addSeal(rd.To, letter)
 	s.addText(broker.HeaderRetryGroup, rd.For)
-	return broker.Message{Topic: rd.To, Key: letter.Key, Value: letter.Value, Headers: s.headers}
+	return broker.Message{Topic: rd.To, Key: letter.Key, Value: letter.Value, Headers: s.headers}.WithNative(letter.Native())
 }

@@ -1,6 +1,7 @@
 package moveheader
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
@@ -24,6 +25,9 @@ type Move struct {
 	// Addressed is set if the mover reads To. Due is set by RetryAfter.
 	Addressed bool
 	Due       time.Time
+
+	// From is the system of the source's broker, if the copy goes to another.
+	From string
 }
 
 // Mover is a route of a consumer.
@@ -83,7 +87,7 @@ func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Messag
 	s.addFailure(mv)
 	s.addOrigin(mv, source)
 	s.addRouting(mv, source, payload)
-	return broker.Message{Topic: mv.To, Key: payload.Key, Value: payload.Value, Headers: s.headers}
+	return broker.Message{Topic: mv.To, Key: payload.Key, Value: payload.Value, Headers: s.headers}.WithNative(payload.Native())
 }
 
 // Forget lets go of the last message's fetch buffer.
@@ -116,8 +120,9 @@ func (s *Stamper) addFailure(mv *Move) {
 func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 	s.addPlace(source.Origin(), source.OriginTime())
 
-	group := mv.Mover.Group
+	group, system := mv.Mover.Group, mv.From
 	if source.Moved() {
+		system = cmp.Or(source.Headers.Get(broker.HeaderSourceSystem), system)
 		if first := source.Headers.Get(broker.HeaderSourceGroup); first != "" {
 			group = first
 		}
@@ -125,6 +130,7 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 		s.addText(broker.HeaderRedrivenFrom, source.Headers.Get(broker.HeaderRedrivenFrom))
 	}
 	s.addText(broker.HeaderSourceGroup, group)
+	s.addText(broker.HeaderSourceSystem, system)
 }
 
 func (s *Stamper) addPlace(origin broker.Position, at time.Time) {
@@ -200,7 +206,7 @@ func ours(key string) bool {
 		broker.HeaderSourceOffset, broker.HeaderSourceTimestamp, broker.HeaderSourceGroup,
 		broker.HeaderMovedTo, broker.HeaderMovedChecksum, broker.HeaderPolicyAttempts,
 		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute,
-		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom:
+		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderSourceSystem:
 		return true
 	}
 	return false

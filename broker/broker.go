@@ -45,7 +45,7 @@ type Request struct {
 // Destination is a topic that a consumer may write to.
 type Destination struct {
 	Topic   string
-	Sources []string // the topics whose messages lead to a write
+	Sources []string // the topics whose messages lead to a write, if they are on this broker
 	Moves   bool     // it receives copies, which must all be kept, and not only notifications
 
 	// Retry makes the consumer read this topic too, from its start. Wait is the
@@ -69,11 +69,9 @@ const (
 	Unavailable NoticeKind = iota + 1
 	// WriteFailed means that a write failed and is retried.
 	WriteFailed
-	// OffsetReset means that the log no longer holds the group's offset.
+	// OffsetReset means that the log no longer holds the group's offset, or that a
+	// broker with no offsets has forgotten a subscription.
 	OffsetReset
-	// SessionLost means that a broker with no offsets has forgotten a subscription,
-	// and what it kept for it.
-	SessionLost
 )
 
 var (

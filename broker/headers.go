@@ -66,3 +66,6 @@ const (
 	HeaderRedriveCount     = "x-redrive-count"
 	HeaderRedrivenFrom     = "x-redriven-from"
 )
+
+// HeaderKey carries a message's key on a broker whose protocol has none.
+const HeaderKey = "x-message-key"

@@ -138,6 +138,9 @@ func (p *partition) firstUnsettled() int64 {
 // progress returns what to commit for p.
 func (p *partition) progress() broker.Commit {
 	offset := p.firstUnsettled()
+	if p.g.acker != nil {
+		return broker.Commit{Claim: p.index, Offset: offset}
+	}
 	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(
 		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Guard: p.guard},
 		int(p.g.ledgerBytes.Load()),

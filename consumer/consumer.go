@@ -20,10 +20,11 @@ import (
 
 // Consumer is one member of a group.
 type Consumer struct {
-	broker broker.Broker
-	cfg    Config
-	routes []*route
-	topics map[string]*topic
+	broker  broker.Broker
+	outlets outlets
+	cfg     Config
+	routes  []*route
+	topics  map[string]*topic
 
 	running atomic.Bool
 	strays  strays
@@ -38,11 +39,12 @@ func New(b broker.Broker, cfg Config) (*Consumer, error) {
 		return nil, errors.New("consumer.New: the broker is nil")
 	}
 	cfg = cfg.withDefaults(b.DrainLimit())
-	routes, topics := routesOf(&cfg)
+	out := outlets{own: b}
+	routes, topics := routesOf(&cfg, &out)
 	if err := validate(&cfg, routes, topics, b.DrainLimit()); err != nil {
 		return nil, fmt.Errorf("consumer.Config:\n%w", err)
 	}
-	c := &Consumer{broker: b, cfg: cfg, routes: routes, topics: topics, limiter: newLimiter(cfg.RateLimit, routes)}
+	c := &Consumer{broker: b, outlets: out, cfg: cfg, routes: routes, topics: topics, limiter: newLimiter(cfg.RateLimit, routes)}
 	c.enter(Idle, nil)
 	return c, nil
 }
@@ -84,7 +86,7 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 		defer r.report.shield("Telemetry", func() { r.report.monitor.Close() })
 	}
 
-	sub, err := c.broker.Subscribe(r.wanted, c.request(r.report.notice))
+	sub, err := c.subscribe(r.wanted, r.report.notice)
 	if err != nil {
 		if ctx.Err() != nil {
 			return r.neverStarted(ctx, err)

@@ -41,8 +41,9 @@ func (c *Consumer) Release(at broker.Position, how Release) error {
 	err := ErrNotWaiting
 	if g := c.phase.Load().generation; g != nil {
 		for _, p := range g.partitions {
-			if p.claim.Topic == at.Topic && p.claim.Partition == at.Partition {
-				err = p.releaseAt(at.Offset, how)
+			// A claim with no partition may be a filter that many topics match.
+			if p.claim.Partition == at.Partition && (p.claim.Topic == at.Topic || g.acker != nil) && errors.Is(err, ErrNotWaiting) {
+				err = p.releaseAt(at, how)
 			}
 		}
 	}
@@ -53,12 +54,12 @@ func (c *Consumer) Release(at broker.Position, how Release) error {
 }
 
 // releaseAt takes mu.
-func (p *partition) releaseAt(offset int64, how Release) error {
+func (p *partition) releaseAt(at broker.Position, how Release) error {
 	if how != TryNow && how != NextStep {
 		return fmt.Errorf("%d is neither TryNow nor NextStep", how)
 	}
 	p.mu.Lock()
-	t := p.waitingAt(offset)
+	t := p.waitingAt(at)
 	if t == nil {
 		p.unlock()
 		return ErrNotWaiting
@@ -71,7 +72,7 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 			t.decision, d.msg = errorpolicy.Decision{}, d.msg.WithAttempt(t.attempts.Failures+1)
 		}
 		t.due, d.readAt = time.Time{}, min(d.readAt, p.now)
-		p.guard.SetStrikes(offset, 0)
+		p.guard.SetStrikes(at.Offset, 0)
 		t.endWait()
 		return nil
 	}
@@ -98,7 +99,7 @@ func (p *partition) releaseAt(offset int64, how Release) error {
 
 	p.mu.Lock()
 	defer p.unlock()
-	if p.waitingAt(offset) != t || !slices.Equal(t.attempts.Steps, counts) {
+	if p.waitingAt(at) != t || !slices.Equal(t.attempts.Steps, counts) {
 		return ErrNotWaiting
 	}
 	t.since = cmp.Or(t.since, time.Now())
@@ -113,9 +114,9 @@ func (d *delivery) releasable() bool {
 	return d.state == waiting || d.state == ready && d.trouble != nil && d.trouble.err != nil && !d.isChore()
 }
 
-func (p *partition) waitingAt(offset int64) *trouble {
+func (p *partition) waitingAt(at broker.Position) *trouble {
 	for e := range p.entries.All() {
-		if d := &e.Value; d.msg.Offset == offset && p.g.live.Err() == nil && d.releasable() {
+		if d := &e.Value; d.msg.Offset == at.Offset && d.msg.Topic == at.Topic && p.g.live.Err() == nil && d.releasable() {
 			return d.trouble
 		}
 	}

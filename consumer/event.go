@@ -85,8 +85,8 @@ const (
 	BrokerUnavailable
 	// WriteFailed: a write to Topic failed with Err, and is being retried.
 	WriteFailed
-	// OffsetReset: Topic no longer holds the group's offset; Err says where it
-	// resumes.
+	// OffsetReset: Topic no longer holds the group's offset, or an MQTT broker has
+	// forgotten its session; Err says where it resumes.
 	OffsetReset
 	// BreakerOpened and BreakerClosed: calls stop, and start again.
 	BreakerOpened
@@ -135,7 +135,7 @@ var kinds = [eventKinds]struct {
 	DrainExpired:      {"DrainExpired", "drain timeout passed; unfinished messages will be delivered again", slog.LevelWarn, ofConsumer},
 	BrokerUnavailable: {"BrokerUnavailable", "broker unavailable; retrying", slog.LevelWarn, ofConsumer},
 	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
-	OffsetReset:       {"OffsetReset", "offset out of range; messages may have been missed", slog.LevelError, ofConsumer},
+	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 
 // String returns the kind's name.

@@ -121,14 +121,14 @@ type draft struct {
 // is written.
 func (t *trouble) prepare(dr *draft) error {
 	g, step := t.p.g, t.decision.Step
-	for _, n := range step.Notifications {
+	for i, n := range step.Notifications {
 		built, err := n.Build(t.p.context(t), t.failure())
 		if err != nil {
 			return fmt.Errorf("build the notification for %q: %w", n.Topic, err)
 		}
 		if built != nil {
 			// The hook may reuse what it returned.
-			dr.notes = append(dr.notes, note{Message: built.Clone()})
+			dr.notes = append(dr.notes, note{Message: built.Clone(), outlet: t.e.Value.route.steps[step.Number-1].noteOutlets[i]})
 			dr.notes[len(dr.notes)-1].Topic = n.Topic
 		}
 	}
@@ -183,14 +183,18 @@ func (t *trouble) carryOut(dr *draft) {
 // stamp returns the copy to write. It is valid while the lock is held.
 func (t *trouble) stamp(dr *draft) broker.Message {
 	d, step := &t.e.Value, t.decision.Step
+	info := &d.route.steps[step.Number-1]
 	move := moveheader.Move{
 		To:        step.Topic,
 		Time:      t.since.Add(t.elapsed),
 		Cause:     dr.cause,
-		Policy:    d.route.steps[step.Number-1].name,
+		Policy:    info.name,
 		Attempts:  t.attempts,
 		Mover:     &d.route.mover,
-		Addressed: d.route.steps[step.Number-1].addressed,
+		Addressed: info.addressed,
+	}
+	if info.outlet != own {
+		move.From = t.p.g.broker.System()
 	}
 	if step.RetryTopic {
 		move.Due = time.Now().Add(t.decision.Wait)

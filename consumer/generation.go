@@ -19,7 +19,8 @@ const upkeepInterval = time.Second
 type generation struct {
 	*run
 	session    broker.Session
-	writer     broker.Writer
+	acker      broker.Acker    // the session, if its broker has no offsets
+	writers    []broker.Writer // by outlet
 	partitions []*partition
 	committer  *committer
 	feeder     *feeder
@@ -32,7 +33,10 @@ type generation struct {
 
 func newGeneration(r *run, session broker.Session) *generation {
 	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes, len(session.Claims()))}
-	g.writer = r.broker.NewWriter(r.report.notice)
+	g.acker, _ = session.(broker.Acker)
+	for _, b := range r.outlets {
+		g.writers = append(g.writers, b.NewWriter(r.report.notice))
+	}
 	g.feeder = newFeeder(g)
 	g.committer = newCommitter(g)
 	for i, claim := range session.Claims() {
@@ -108,7 +112,9 @@ func (g *generation) drain(deadline time.Time) {
 		p.sealed = true
 		p.cancel()
 	})
-	g.writer.Close()
+	for _, w := range g.writers {
+		w.Close()
+	}
 	if !finished {
 		g.report.emit(&Event{Kind: DrainExpired})
 		g.quiet(grace)

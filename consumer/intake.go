@@ -116,6 +116,7 @@ func (p *partition) address(e *entry) bool {
 	if moveheader.MayBeAddressed(&d.msg) && d.msg.Moved() {
 		a := moveheader.AddressOf(&d.msg)
 		if a.Group != p.g.cfg.Group {
+			p.ack(d.msg.Offset)
 			if p.position = d.msg.Offset + 1; p.g.report.wants(PassedOver) {
 				p.events = append(p.events, Event{Kind: PassedOver, Message: d.msg})
 			}
@@ -133,7 +134,8 @@ func (p *partition) address(e *entry) bool {
 		}
 	}
 	if d.msg.Partition == broker.NoPartition {
-		if attempts, ok := p.g.orphans.Adopt(d.msg); ok {
+		// One with the same id and payload may have followed another route.
+		if attempts, ok := p.g.orphans.Adopt(d.msg); ok && len(attempts.Steps) == len(d.route.steps) {
 			p.troubleOf(e).attempts = attempts
 			d.msg = d.msg.WithAttempt(attempts.Failures + 1)
 		}
@@ -163,7 +165,7 @@ func (p *partition) defers(e *entry) bool {
 	}
 	if p.hasStrays {
 		p.hasStrays = p.g.strays.any()
-		if p.g.strays.block(e, p.troubleOf(e).wake) {
+		if p.g.strays.block(p, e, p.troubleOf(e).wake) {
 			p.park(e)
 			return true
 		}

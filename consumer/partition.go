@@ -182,7 +182,15 @@ func (p *partition) settle(e *entry) {
 	if t := e.Value.trouble; t != nil {
 		t.recycle()
 	}
+	p.ack(e.Value.msg.Offset)
 	p.entries.Remove(e)
+}
+
+// ack tells a broker with no offsets that a message is settled.
+func (p *partition) ack(offset int64) {
+	if p.g.acker != nil {
+		p.g.acker.Ack(p.index, offset)
+	}
 }
 
 // upkeep runs every upkeepInterval.

@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -22,6 +20,9 @@ type route struct {
 type stepInfo struct {
 	name      string
 	addressed bool // it moves to a topic that the consumer reads
+
+	outlet      int   // of its move
+	noteOutlets []int // by notification
 }
 
 // Group returns the consumer's group.
@@ -38,8 +39,9 @@ func (c *Consumer) Routes() []Route {
 	return routes
 }
 
-// routesOf returns the routes of cfg, and the topics that they read.
-func routesOf(cfg *Config) ([]*route, map[string]*topic) {
+// routesOf returns the routes of cfg, and the topics that they read. It adds the
+// brokers that they write to, to out.
+func routesOf(cfg *Config, out *outlets) ([]*route, map[string]*topic) {
 	var routes []*route
 	add := func(label string, spec Route) {
 		spec.Topics, spec.Batch = slices.Clone(spec.Topics), spec.Batch.withDefaults()
@@ -49,7 +51,11 @@ func routesOf(cfg *Config) ([]*route, map[string]*topic) {
 		shape := crc32.NewIEEE()
 		_, _ = fmt.Fprintf(shape, "%q", cfg.Group)
 		for _, step := range spec.OnError.Steps() {
-			r.steps = append(r.steps, stepInfo{name: step.String()})
+			info := stepInfo{name: step.String(), outlet: out.indexOf(step.Via)}
+			for _, n := range step.Notifications {
+				info.noteOutlets = append(info.noteOutlets, out.indexOf(n.Via))
+			}
+			r.steps = append(r.steps, info)
 			_, _ = fmt.Fprintf(shape, " %v %q %t", step.Action, step.Topic, step.RetryTopic)
 		}
 		r.mover = moveheader.Mover{Group: cfg.Group, Topics: spec.Topics, Fingerprint: fmt.Sprintf("%08x", shape.Sum32()), IDHeader: cfg.MessageIDHeader}
@@ -64,7 +70,7 @@ func routesOf(cfg *Config) ([]*route, map[string]*topic) {
 	topics := topicsOf(routes)
 	for _, r := range routes {
 		for i, step := range r.OnError.Steps() {
-			r.steps[i].addressed = topics[step.Topic] != nil
+			r.steps[i].addressed = r.steps[i].outlet == own && topics[step.Topic] != nil
 		}
 	}
 	return routes, topics
@@ -120,31 +126,4 @@ func (c *Consumer) routeOf(t *topic, a moveheader.Address) *route {
 		return nil
 	}
 	return t.usual()
-}
-
-// request returns what the consumer asks of its broker.
-func (c *Consumer) request(notify func(broker.Notice)) broker.Request {
-	req := broker.Request{Group: c.cfg.Group, Notify: notify}
-	destination := func(r *route, name string) *broker.Destination {
-		i := slices.IndexFunc(req.Destinations, func(d broker.Destination) bool { return d.Topic == name })
-		if i < 0 {
-			i, req.Destinations = len(req.Destinations), append(req.Destinations, broker.Destination{Topic: name})
-		}
-		d := &req.Destinations[i]
-		d.Sources = slices.Compact(slices.Sorted(slices.Values(append(d.Sources, r.Topics...))))
-		return d
-	}
-	for _, r := range c.routes {
-		req.Topics = append(req.Topics, r.Topics...)
-		for _, step := range r.OnError.Steps() {
-			if step.Action == errorpolicy.ActionMove {
-				d := destination(r, step.Topic)
-				d.Moves, d.Retry, d.Wait = true, d.Retry || step.RetryTopic, max(d.Wait, step.LongestWait)
-			}
-			for _, n := range step.Notifications {
-				destination(r, n.Topic)
-			}
-		}
-	}
-	return req
 }

@@ -20,14 +20,28 @@ type stray struct {
 	owner   *partition // that started it
 	entry   *entry     // that its worker took: the first, of a batch
 	at      broker.Position
+	same    sameness
 	lane    lanes.Lane
 	waiting []func()
+}
+
+// sameness is equal for two deliveries of one message.
+type sameness struct {
+	at     broker.Position
+	digest uint64
+}
+
+func samenessOf(m *broker.Message) sameness {
+	if m.Partition == broker.NoPartition { // each session numbers its deliveries anew
+		return sameness{broker.Position{Topic: m.Topic}, m.Checksum()}
+	}
+	return sameness{at: m.Position()}
 }
 
 func (s *strays) add(p *partition, e, taken *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calls = append(s.calls, &stray{owner: p, entry: taken, at: e.Value.msg.Position(), lane: e.Lane})
+	s.calls = append(s.calls, &stray{owner: p, entry: taken, at: e.Value.msg.Position(), same: samenessOf(&e.Value.msg), lane: e.Lane})
 }
 
 // end wakes what waits for the call that p started on e.
@@ -49,13 +63,13 @@ func (s *strays) end(p *partition, e *entry) {
 
 // block reports whether e has to wait for a stray. If so, wake is called when
 // that one returns.
-func (s *strays) block(e *entry, wake func()) bool {
-	at := e.Value.msg.Position()
+func (s *strays) block(p *partition, e *entry, wake func()) bool {
+	same := samenessOf(&e.Value.msg)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, call := range s.calls {
-		sameLane := call.at.Topic == at.Topic && call.at.Partition == at.Partition && call.lane == e.Lane && e.Lane.Kind != lanes.Alone
-		if sameLane || call.at == at {
+		sameLane := call.owner.claim.Topic == p.claim.Topic && call.owner.claim.Partition == p.claim.Partition && call.lane == e.Lane && e.Lane.Kind != lanes.Alone
+		if sameLane || call.same == same {
 			call.waiting = append(call.waiting, wake)
 			return true
 		}

@@ -74,14 +74,16 @@ func (ms *mistakes) checkHandler(r *route) {
 // checkStep finds the mistakes that depend on what the consumer reads.
 func (ms *mistakes) checkStep(r *route, step *errorpolicy.Step, order Order, topics map[string]*topic) {
 	at := fmt.Sprintf("%sOnError: %v", r.label, step)
-	for _, n := range step.Notifications {
-		ms.addIf(topics[n.Topic] != nil, "%s: publishes to %q, which this consumer reads", at, n.Topic)
+	info := &r.steps[step.Number-1]
+	ms.addIf(step.RetryTopic && info.outlet != own, "%s: the consumer reads its retry topics, so RetryAfter cannot go Via another broker", at)
+	for i, n := range step.Notifications {
+		ms.addIf(info.noteOutlets[i] == own && topics[n.Topic] != nil, "%s: publishes to %q, which this consumer reads", at, n.Topic)
 	}
 	ms.addIf(step.RetryTopic && order == ByKey && !step.OutOfOrder,
 		"%s: RetryAfter lets later messages of a key overtake this one; use Retry to keep the order, or add OutOfOrder()", at)
 
 	to := topics[step.Topic]
-	if step.Action != errorpolicy.ActionMove || step.RetryTopic || to == nil {
+	if step.Action != errorpolicy.ActionMove || step.RetryTopic || !info.addressed {
 		return
 	}
 	ms.addIf(step.Limit == 0,
@@ -95,7 +97,7 @@ func (ms *mistakes) checkStep(r *route, step *errorpolicy.Step, order Order, top
 func (r *route) handsTo(target *route, topics map[string]*topic, moves int) bool {
 	return moves > 0 && slices.ContainsFunc(r.OnError.Steps(), func(step errorpolicy.Step) bool {
 		to := topics[step.Topic]
-		if to == nil || to.source == nil || to.source == r || step.RetryTopic {
+		if !r.steps[step.Number-1].addressed || to.source == nil || to.source == r || step.RetryTopic {
 			return false
 		}
 		return to.source == target || to.source.handsTo(target, topics, moves-1)

@@ -34,7 +34,8 @@ var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
 // note is a notification to write.
 type note struct {
 	broker.Message
-	was replaced
+	outlet int
+	was    replaced
 }
 
 // noteReceipt follows the write of a notification.
@@ -60,7 +61,7 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 	if moved != nil {
 		size += moved.Size()
-		o.write(*moved, o)
+		o.write(d.route.steps[o.step.Number-1].outlet, *moved, o)
 	} else {
 		o.writeNotes()
 	}
@@ -82,15 +83,15 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 func (o *outgoing) writeNotes() {
 	o.unsent = len(o.notes)
 	for _, n := range o.notes {
-		o.write(n.Message, noteReceipt{o, n.Topic, n.was})
+		o.write(n.outlet, n.Message, noteReceipt{o, n.Topic, n.was})
 	}
 	o.notes = nil
 }
 
-func (o *outgoing) write(m broker.Message, r broker.Receipt) {
+func (o *outgoing) write(outlet int, m broker.Message, r broker.Receipt) {
 	if !o.p.sealed {
 		o.p.writes++
-		o.p.g.writer.Write(m, r)
+		o.p.g.writers[outlet].Write(m, r)
 	}
 }
 

@@ -17,6 +17,10 @@ type Broker interface {
 	// that reads from another broker.
 	Prepare(ctx context.Context, destinations []Destination) error
 
+	// HasTopic reports whether a write to the topic has somewhere to go, as far as
+	// the broker can tell. It creates nothing.
+	HasTopic(ctx context.Context, topic string) (bool, error)
+
 	// NewWriter returns a writer that tells notify of each passing failure.
 	NewWriter(notify func(Notice)) Writer
 

@@ -20,7 +20,8 @@ type Log interface {
 	// may keep a copy of *m, but not the pointer.
 	Read(ctx context.Context, topic string, spans []Span, each func(m *Message) error) error
 
-	// Readers returns, for each of the topics, the groups that have a commit in it.
+	// Readers returns, for each of the topics, the groups that have a commit in it,
+	// or else [errors.ErrUnsupported].
 	Readers(ctx context.Context, topics []string) (map[string][]string, error)
 
 	// PrepareJournal makes sure that a topic exists whose messages outlast those

@@ -27,13 +27,13 @@ const (
 // flight follows letters from the write of their copy to that of their entry in
 // the journal. While one entry is being written, the next gathers.
 type flight struct {
-	topic  *Topic
-	entry  Entry
-	writer broker.Writer
-	room   *semaphore.Weighted
-	stop   context.CancelCauseFunc
-	tell   func(done int)
-	stall  *time.Timer
+	topic           *Topic
+	entry           Entry
+	copies, entries broker.Writer
+	room            *semaphore.Weighted
+	stop            context.CancelCauseFunc
+	tell            func(done int)
+	stall           *time.Timer
 
 	mu        sync.Mutex
 	flying    int
@@ -49,11 +49,12 @@ type flight struct {
 
 func newFlight(t *Topic, entry Entry, stop context.CancelCauseFunc, tell func(int)) *flight {
 	f := &flight{topic: t, entry: entry, stop: stop, tell: tell, room: semaphore.NewWeighted(maxBytesInFlight), broken: make(chan struct{})}
-	f.writer = t.log.NewWriter(func(n broker.Notice) {
+	notice := func(n broker.Notice) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.passing = n.Err
-	})
+	}
+	f.copies, f.entries = t.outlet().NewWriter(notice), t.log.NewWriter(notice)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stall = time.AfterFunc(patience, func() {
@@ -98,7 +99,7 @@ func (f *flight) add(ctx context.Context, letter, redriven *broker.Message) erro
 	if redriven == nil {
 		c.Done(nil)
 	} else {
-		f.writer.Write(*redriven, c)
+		f.copies.Write(*redriven, c)
 	}
 	return nil
 }
@@ -157,7 +158,7 @@ func (f *flight) write(records []record, then func()) {
 		r.Time = time.Now().UTC().Truncate(time.Millisecond)
 		value, _ := json.Marshal(r) // no field of it can fail
 		// One key keeps a topic's entries in one partition, and so in order.
-		f.writer.Write(broker.Message{Topic: f.topic.cfg.Journal, Key: []byte(r.Topic), Value: value}, receipt)
+		f.entries.Write(broker.Message{Topic: f.topic.cfg.Journal, Key: []byte(r.Topic), Value: value}, receipt)
 	}
 }
 
@@ -233,7 +234,8 @@ func (f *flight) land(ctx context.Context) (Result, error) {
 		}
 		waiting = false
 	}
-	f.writer.Close()
+	f.copies.Close() // first, as its receipts write entries
+	f.entries.Close()
 
 	f.mu.Lock()
 	defer f.mu.Unlock()

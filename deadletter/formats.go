@@ -22,6 +22,7 @@ const (
 	KafkaKonsumer Format = "kafka-konsumer"
 	Karafka       Format = "karafka"
 	SmallRye      Format = "smallrye"
+	RabbitMQ      Format = "rabbitmq"
 )
 
 // field is what a header tells.
@@ -33,6 +34,7 @@ const (
 	originPartition
 	originOffset
 	originTime
+	originSystem
 	group
 	errorText
 	causeText
@@ -53,6 +55,7 @@ type dialect struct {
 	format Format
 	binary bool // numbers are big-endian, and times are milliseconds
 	firsts bool // each hop adds its origin, so the first is the true one
+	yields bool // to any other: a broker writes it, and its place among the headers says nothing
 	names  map[string]field
 }
 
@@ -62,6 +65,7 @@ var native = &dialect{format: Silverback, names: map[string]field{
 	broker.HeaderSourcePartition:  originPartition,
 	broker.HeaderSourceOffset:     originOffset,
 	broker.HeaderSourceTimestamp:  originTime,
+	broker.HeaderSourceSystem:     originSystem,
 	broker.HeaderSourceGroup:      group,
 	broker.HeaderFailureReason:    errorText,
 	broker.HeaderFailureType:      errorType,
@@ -157,6 +161,15 @@ var dialects = []*dialect{
 		"exception-class-name": errorType,
 		"cause-class-name":     causeType,
 	}, "dead-letter-")},
+	{format: RabbitMQ, yields: true, names: map[string]field{
+		"x-first-death-queue":    originTopic,
+		"x-first-death-reason":   errorText,
+		"x-first-death-exchange": nothing,
+		"x-last-death-queue":     nothing,
+		"x-last-death-reason":    nothing,
+		"x-last-death-exchange":  nothing,
+		"x-death":                nothing,
+	}},
 }
 
 // watermillID is the id that every Watermill message has, failed or not.

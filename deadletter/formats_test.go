@@ -101,6 +101,10 @@ var foreign = map[string]struct {
 		headers("dead-letter-reason", "failed", "dead-letter-cause", "timeout", "dead-letter-topic", "T", "dead-letter-partition", "1", "dead-letter-offset", "2"),
 		told{format: deadletter.SmallRye, origin: "T/1/2", text: "failed: timeout"},
 	},
+	"RabbitMQ": {
+		headers("x-death", `[{"count":1}]`, "x-first-death-exchange", "", "x-first-death-queue", "T", "x-first-death-reason", "rejected"),
+		told{format: deadletter.RabbitMQ, origin: "T/-1/-1", text: "rejected"},
+	},
 	"no format": {headers("trace", "abc"), told{format: deadletter.Unknown, origin: noOrigin}},
 	"damaged numbers and times": {
 		headers("x-failed-attempts", "many", "x-source-topic", "T", "x-source-partition", "1", "x-source-offset", "-7", "x-failure-time", "noon", "x-failure-reason", "bad"),

@@ -23,10 +23,11 @@ type Letter struct {
 
 	// Origin is where the message first stood. Its Offset is [broker.NoOffset]
 	// if the partition or the offset is unknown.
-	Origin     broker.Position
-	OriginTime time.Time
-	Group      string
-	MessageID  string
+	Origin       broker.Position
+	OriginTime   time.Time
+	OriginSystem string // such as "mqtt", if it was moved here from another broker
+	Group        string
+	MessageID    string
 
 	Cause     CauseID
 	Error     string

@@ -88,7 +88,9 @@ func (p *parser) choose(headers broker.Headers, movedHere bool) {
 		switch {
 		case known == nil || known.dialect == nil:
 		case known.field >= errorText && known.field <= policy:
-			telling = known.dialect
+			if telling == nil || !known.dialect.yields {
+				telling = known.dialect
+			}
 		case known.field != nothing && (other == nil || known.dialect != native):
 			other = known.dialect
 		}
@@ -108,6 +110,7 @@ func (p *parser) choose(headers broker.Headers, movedHere bool) {
 func (p *parser) readOrigin() {
 	l := p.letter
 	l.Origin.Topic, l.Group, l.OriginTime = p.text(originTopic), p.text(group), p.time(originTime)
+	l.OriginSystem = p.text(originSystem)
 	partition, hasPartition := p.number(originPartition, broker.NoPartition, math.MaxInt32)
 	if offset, ok := p.number(originOffset, 0, math.MaxInt64); ok && hasPartition {
 		l.Origin.Partition, l.Origin.Offset = int(partition), offset

@@ -38,7 +38,7 @@ type Request struct {
 
 const (
 	maxNote         = 1000
-	maxDestinations = 1000
+	maxDestinations = 10_000
 )
 
 // Plan is what a request would do. Letters that arrive after it was made are no
@@ -93,10 +93,16 @@ func (r *Request) check(cfg *Config) error {
 		return fmt.Errorf("the note has %d bytes, and may have %d", len(r.Note), maxNote)
 	case r.Action != Redrive && (r.To != "" || r.Rate != 0 || r.Force):
 		return fmt.Errorf("a destination, a rate and force are for a redrive, not a %s", r.Action)
-	case r.To == cfg.Topic || r.To == cfg.Journal:
+	case cfg.keeps(r.To):
 		return fmt.Errorf("the destination %q is the dead-letter topic or its journal", r.To)
 	}
 	return nil
+}
+
+// keeps reports whether a copy for this topic would land among the letters or in
+// the journal.
+func (c *Config) keeps(topic string) bool {
+	return c.Via == nil && (topic == c.Topic || topic == c.Journal)
 }
 
 // takes reports whether the action applies to a letter in this state.
@@ -131,12 +137,16 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 		oldest:   picker{limit: req.Limit, order: olderFirst},
 		latest:   make(map[int32]int64),
 		indexes:  make(map[address]int32),
-		missing:  make(map[string]bool),
+		missing:  make(map[string]string),
+		reasons:  make(map[string]int),
 		tooOften: fmt.Sprintf("redriven %d times already; force it to send it again", t.cfg.MaxRedrives),
 	}
 	if req.To != "" {
-		if _, err := t.log.Spans(ctx, req.To); err != nil {
-			return nil, fmt.Errorf("the destination: %w", err)
+		if _, err := p.destination(ctx, address{topic: req.To}); err != nil {
+			return nil, err
+		}
+		if p.missing[req.To] != "" {
+			return nil, fmt.Errorf("the destination: %w: %q", broker.ErrNoTopic, req.To)
 		}
 	}
 	var err error

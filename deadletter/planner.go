@@ -18,7 +18,8 @@ type planner struct {
 	oldest   picker
 	latest   map[int32]int64   // time so far, by partition
 	indexes  map[address]int32 // in Destinations
-	missing  map[string]bool   // by topic that was looked up
+	missing  map[string]string // the refusal, or "", by topic that was looked up
+	reasons  map[string]int    // indexes in Refused
 	tooOften string
 }
 
@@ -37,8 +38,8 @@ func (p *planner) consider(ctx context.Context, l *Letter) (err error) {
 		if next.destination, err = p.destination(ctx, to); err != nil {
 			return err
 		}
-		if p.missing[to.topic] {
-			p.refuse(l, fmt.Sprintf("its origin, %q, does not exist; name another destination", to.topic))
+		if reason := p.missing[to.topic]; reason != "" {
+			p.refuse(l, reason)
 			return nil
 		}
 	}
@@ -69,15 +70,20 @@ func (p *planner) objection(l *Letter) string {
 		return "its headers were written for another key and value; name a destination"
 	case l.Origin.Topic == "" || len(l.Origin.Topic) > maxName || len(l.Group) > maxName:
 		return "its headers do not say where it came from; name a destination"
-	case l.Origin.Topic == cfg.Topic || l.Origin.Topic == cfg.Journal:
+	case cfg.Via == nil && l.OriginSystem != "":
+		return "it was moved here from another broker; send it via that one, or name a destination"
+	case cfg.Via != nil && l.OriginSystem != cfg.Via.System():
+		return "it did not come from the broker that the redrive goes via; name a destination"
+	case cfg.keeps(l.Origin.Topic):
 		return "its origin is the dead-letter topic or its journal; name another destination"
 	}
 	return ""
 }
 
 func (p *planner) refuse(l *Letter, reason string) {
-	i := slices.IndexFunc(p.Refused, func(r Refusal) bool { return r.Reason == reason })
-	if i < 0 {
+	i, known := p.reasons[reason]
+	if !known {
+		p.reasons[reason] = len(p.Refused)
 		i, p.Refused = len(p.Refused), append(p.Refused, Refusal{Reason: reason, First: l.Message.Position()})
 	}
 	p.Refused[i].Count++
@@ -93,9 +99,12 @@ func (p *planner) destination(ctx context.Context, to address) (int32, error) {
 	}
 	to = address{strings.Clone(to.topic), strings.Clone(to.group)}
 	if _, known := p.missing[to.topic]; !known {
-		_, err := p.topic.log.Spans(ctx, to.topic)
-		if p.missing[to.topic] = errors.Is(err, broker.ErrNoTopic); err != nil && !p.missing[to.topic] {
+		has, err := p.topic.outlet().HasTopic(ctx, to.topic)
+		if err != nil {
 			return 0, fmt.Errorf("the destination: %w", err)
+		}
+		if p.missing[to.topic] = ""; !has {
+			p.missing[to.topic] = fmt.Sprintf("its origin, %q, does not exist; name another destination", to.topic)
 		}
 	}
 	p.indexes[to] = int32(len(p.Destinations))
@@ -113,15 +122,20 @@ func (p *planner) describeDestinations(ctx context.Context, picks []pick) {
 	})
 	var topics []string
 	for _, d := range p.Destinations {
-		if !slices.Contains(topics, d.Topic) {
-			topics = append(topics, d.Topic)
-		}
+		topics = append(topics, d.Topic)
 	}
 	if len(topics) == 0 {
 		return
 	}
-	readers, err := p.topic.log.Readers(ctx, topics)
-	if err != nil {
+	var readers map[string][]string
+	err := errors.ErrUnsupported
+	if log, ok := p.topic.outlet().(broker.Log); ok {
+		readers, err = log.Readers(ctx, slices.Compact(slices.Sorted(slices.Values(topics))))
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		p.warn("%s does not tell who reads a topic; any reader that is not a Mulligan group will handle the copies too", p.topic.outlet().System())
+		return
+	} else if err != nil {
 		p.warn("the groups that read the destinations are unknown: %v", err)
 		return
 	}

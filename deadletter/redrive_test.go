@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/broker/memory"
 	"github.com/mulligan/mulligan/deadletter"
 	"github.com/mulligan/mulligan/identity"
 )
@@ -205,4 +206,20 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		_, err := s.topic.Plan(t.Context(), req, nil)
 		assert.ErrorContains(t, err, cause)
 	}
+}
+
+func TestALetterFromAnotherBrokerGoesBackOnlyViaThatOne(t *testing.T) {
+	s, devices := newScene(t), new(memory.Queues)
+	s.fill(1)
+	s.b.Append("D", broker.Message{Value: []byte("v"), Headers: headers("x-source-topic", "T", "x-source-system", "memory", "x-failure-reason", "bad")})
+	plan := s.plan(redriveAll)
+	require.Len(t, plan.Refused, 1)
+	assert.Contains(t, plan.Refused[0].Reason, "another broker")
+
+	s.topic, _ = deadletter.New(s.b, deadletter.Config{Topic: "D", Via: devices})
+	assert.Equal(t, deadletter.Result{Done: 1}, s.do(redriveAll))
+	require.Len(t, devices.Messages("T"), 1)
+	assert.Equal(t, "v", string(devices.Messages("T")[0].Value))
+	assert.Empty(t, s.b.Messages("T"))
+	assert.Equal(t, 1, s.count(deadletter.Redriven))
 }

@@ -23,6 +23,10 @@ type Config struct {
 	// needs Force. Default 3.
 	MaxRedrives int
 
+	// Via is the broker that a redrive writes to, for letters that a policy moved
+	// here from another. Default the topic's own.
+	Via broker.Broker
+
 	// MessageIDHeader is the consumer's setting of that name. Default
 	// "x-message-id".
 	MessageIDHeader string
@@ -111,6 +115,14 @@ func (t *Topic) scan(ctx context.Context, f Filter, progress Progress, each func
 		progress.tell(total, total)
 	}
 	return journal, err
+}
+
+// outlet returns the broker that takes the copies.
+func (t *Topic) outlet() broker.Broker {
+	if t.cfg.Via != nil {
+		return t.cfg.Via
+	}
+	return t.log
 }
 
 func (t *Topic) newParser() *parser { return &parser{idHeader: t.cfg.MessageIDHeader} }

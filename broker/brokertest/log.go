@@ -71,7 +71,10 @@ func readEndsAtError(t *trial) {
 func missingTopic(t *trial) {
 	for _, topic := range []string{unique(), "no such/name"} {
 		for range 2 {
-			_, err := t.log().Spans(t.ctx, topic)
+			has, err := t.Broker.HasTopic(t.ctx, topic)
+			assert.NoError(t, err)
+			assert.False(t, has)
+			_, err = t.log().Spans(t.ctx, topic)
 			assert.ErrorIs(t, err, broker.ErrNoTopic)
 			assert.ErrorContains(t, err, topic)
 		}

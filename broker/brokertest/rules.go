@@ -190,7 +190,11 @@ func retryTopicIsRead(t *trial) {
 }
 
 func destinationIsPrepared(t *trial) {
-	assert.NoError(t, t.Broker.Prepare(t.ctx, []broker.Destination{{Topic: t.topic(1), Moves: true}}))
+	topic := t.topic(1)
+	assert.NoError(t, t.Broker.Prepare(t.ctx, []broker.Destination{{Topic: topic, Moves: true}}))
+	has, err := t.Broker.HasTopic(t.ctx, topic)
+	assert.NoError(t, err)
+	assert.True(t, has)
 	assert.NotEmpty(t, t.Broker.System())
 }
 

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -28,13 +29,27 @@ func briefly(ctx context.Context, try func(context.Context) error) error {
 	return nil
 }
 
+// HasTopic implements [broker.Broker].
+func (b *Broker) HasTopic(ctx context.Context, topic string) (bool, error) {
+	err := briefly(ctx, func(ctx context.Context) error { return b.find(ctx, topic) })
+	if errors.Is(err, broker.ErrNoTopic) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (b *Broker) find(ctx context.Context, topic string) error {
+	missing, err := b.missing(ctx, []string{topic})
+	if len(missing) > 0 || hasCode(err, kafkago.InvalidTopic) {
+		return final("%w: %q", broker.ErrNoTopic, topic)
+	}
+	return err
+}
+
 // Spans implements [broker.Log]. A span ends before any open transaction.
 func (b *Broker) Spans(ctx context.Context, topic string) (spans []broker.Span, err error) {
 	err = briefly(ctx, func(ctx context.Context) error {
-		missing, err := b.missing(ctx, []string{topic})
-		if len(missing) > 0 || hasCode(err, kafkago.InvalidTopic) {
-			return final("%w: %q", broker.ErrNoTopic, topic)
-		} else if err != nil {
+		if err := b.find(ctx, topic); err != nil {
 			return err
 		}
 		partitions := partitionsOf(b.cluster.partitions(topic))

@@ -10,6 +10,13 @@ import (
 
 var _ broker.Log = (*Broker)(nil)
 
+// HasTopic implements [broker.Broker].
+func (b *Broker) HasTopic(_ context.Context, topic string) (bool, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.topics[topic] != nil, nil
+}
+
 // Spans implements [broker.Log]. Unlike other uses, it creates no topic.
 func (b *Broker) Spans(_ context.Context, topic string) ([]broker.Span, error) {
 	b.mu.Lock()

@@ -48,6 +48,9 @@ func (q *Queues) DrainLimit() time.Duration { return 0 }
 // Prepare implements [broker.Broker].
 func (q *Queues) Prepare(context.Context, []broker.Destination) error { return nil }
 
+// HasTopic implements [broker.Broker]. A queue comes into being when it is used.
+func (q *Queues) HasTopic(context.Context, string) (bool, error) { return true, nil }
+
 // Append stores copies of messages in a queue at once.
 func (q *Queues) Append(topic string, messages ...broker.Message) {
 	q.mu.Lock()

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"hash/crc32"
 	"math"
 	"strconv"
@@ -23,8 +25,13 @@ func (m Message) Moved() bool {
 	if !ok || string(to) != m.Topic {
 		return false
 	}
-	sum, err := strconv.ParseUint(m.Headers.Get(HeaderMovedChecksum), 16, 64)
-	return err == nil && sum == m.Checksum()
+	var sum [8]byte
+	digits, _ := m.Headers.Lookup(HeaderMovedChecksum)
+	if len(digits) != hex.EncodedLen(len(sum)) {
+		return false
+	}
+	_, err := hex.Decode(sum[:], digits)
+	return err == nil && binary.BigEndian.Uint64(sum[:]) == m.Checksum()
 }
 
 // Origin returns where the message first stood, before any move.

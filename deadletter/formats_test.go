@@ -189,7 +189,7 @@ func FuzzLetter(f *testing.F) {
 		}
 		f.Add(seed)
 	}
-	f.Add([]byte("x-moved-to\xfeD\xfex-moved-checksum\xfe0\xfex-redrive-count\xfe1\xfex-redriven-from\xfeD/0/0@1\xfe"))
+	f.Add([]byte("x-moved-to\xfeD\xfex-moved-checksum\xfe0000000000000000\xfex-redrive-count\xfe1\xfex-redriven-from\xfeD/0/0@1\xfe"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, m := newScene(t), broker.Message{}
 		for parts := bytes.Split(data, []byte{0xfe}); len(parts) > 1; parts = parts[2:] {

@@ -37,7 +37,7 @@ func (p *parser) parse(m *broker.Message, l *Letter) {
 	*l = Letter{Message: *m, Format: Unknown, Origin: broker.Position{Partition: broker.NoPartition, Offset: broker.NoOffset}, idHeader: p.idHeader}
 	p.letter = l
 	movedTo, _ := m.Headers.Lookup(broker.HeaderMovedTo)
-	sealed := movedTo != nil && intact(m)
+	sealed := movedTo != nil && intact(*m, movedTo)
 	p.choose(m.Headers, sealed && string(movedTo) == m.Topic)
 	if p.dialect != nil {
 		l.Format = p.dialect.format
@@ -65,10 +65,9 @@ func (p *parser) parse(m *broker.Message, l *Letter) {
 
 // intact reports whether m has the key and value that its move headers were
 // written for. They then count in a mirrored topic too.
-func intact(m *broker.Message) bool {
-	value, _ := m.Headers.Lookup(broker.HeaderMovedChecksum)
-	sum, err := strconv.ParseUint(text(value), 16, 64)
-	return err == nil && sum == m.Checksum()
+func intact(m broker.Message, movedTo []byte) bool {
+	m.Topic = text(movedTo)
+	return m.Moved()
 }
 
 // choose finds the dialect and its headers. A message may have passed through

@@ -27,6 +27,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(dlqCommand())
+	root.AddCommand(consoleCommand())
 	root.AddCommand(demoCommand())
 	return root
 }

@@ -13,19 +13,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// names are fresh on each run, so that the demo touches nothing else on a real
-// cluster.
+// names have a fresh prefix on a real cluster, so that the demo touches nothing
+// else there.
 type names struct {
 	prefix, group                         string
 	orders, retry, dead, receipts, failed string
+	journal                               string
 }
 
-func newNames() names {
-	p := "mulligan-demo-" + strings.ToLower(rand.Text()[:10]) + "."
+func freshPrefix() string { return "mulligan-demo-" + strings.ToLower(rand.Text()[:10]) + "." }
+
+func newNames(p string) names {
 	return names{
 		prefix: p, group: p + "billing",
 		orders: p + "orders", retry: p + "orders.retry", dead: p + "orders.dlq",
-		receipts: p + "payments", failed: p + "payments.failed",
+		receipts: p + "payments", failed: p + "payments.failed", journal: p + "orders.dlq.journal",
 	}
 }
 
@@ -39,7 +41,7 @@ type cluster struct {
 	admin  *kadm.Client
 }
 
-func connect(ctx context.Context, brokers []string) (*cluster, error) {
+func connect(ctx context.Context, brokers []string, n names) (*cluster, error) {
 	client, err := kgo.NewClient(
 		kgo.SeedBrokers(strings.Fields(strings.Join(brokers, " "))...),
 		kgo.ProducerLinger(0),
@@ -53,7 +55,7 @@ func connect(ctx context.Context, brokers []string) (*cluster, error) {
 		client.Close()
 		return nil, err
 	}
-	return &cluster{newNames(), client, kadm.NewClient(client)}, nil
+	return &cluster{n, client, kadm.NewClient(client)}, nil
 }
 
 // place creates the topics that the consumer does not, and produces the orders.
@@ -136,7 +138,7 @@ func (c *cluster) close(ctx context.Context) error {
 
 	n := c.names
 	var errs []error
-	deleted, err := c.admin.DeleteTopics(ctx, n.orders, n.retry, n.dead, n.receipts, n.failed)
+	deleted, err := c.admin.DeleteTopics(ctx, n.orders, n.retry, n.dead, n.receipts, n.failed, n.journal)
 	errs = append(errs, err)
 	for _, topic := range deleted {
 		if !errors.Is(topic.Err, kerr.UnknownTopicOrPartition) {

@@ -28,15 +28,24 @@ const (
 // Run runs the demo on the cluster at brokers, or on an embedded one if there
 // are none, and writes its report to out. It fails unless every order ended as
 // it should.
-func Run(ctx context.Context, out io.Writer, brokers []string) (err error) {
-	where := "Kafka at " + strings.Join(brokers, ",")
+func Run(ctx context.Context, out io.Writer, brokers []string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, runLimit, fmt.Errorf("not finished after %v", runLimit))
+	defer cancel()
+	return onCluster(ctx, brokers, func(b *kafka.Broker, c *cluster, where string) error {
+		return bill(ctx, out, b, c, where)
+	})
+}
+
+// onCluster calls run with both clients of a cluster, and cleans up after it.
+func onCluster(ctx context.Context, brokers []string, run func(b *kafka.Broker, c *cluster, where string) error) (err error) {
+	where, prefix := "Kafka at "+strings.Join(brokers, ","), freshPrefix()
 	if len(brokers) == 0 {
 		embedded, err := kfake.NewCluster(kfake.NumBrokers(1))
 		if err != nil {
 			return fmt.Errorf("starting the embedded broker: %w", err)
 		}
 		defer embedded.Close()
-		brokers, where = embedded.ListenAddrs(), "an embedded broker"
+		brokers, where, prefix = embedded.ListenAddrs(), "an embedded broker", ""
 	}
 	b, err := kafka.New(kafka.Config{Brokers: brokers, CreateTopics: true})
 	if err != nil {
@@ -44,14 +53,15 @@ func Run(ctx context.Context, out io.Writer, brokers []string) (err error) {
 	}
 	defer b.Close()
 
-	ctx, cancel := context.WithTimeoutCause(ctx, runLimit, fmt.Errorf("not finished after %v", runLimit))
-	defer cancel()
-	c, err := connect(ctx, brokers)
+	c, err := connect(ctx, brokers, newNames(prefix))
 	if err != nil {
 		return fmt.Errorf("cannot reach %s: %w", where, err)
 	}
 	defer func() { err = errors.Join(err, c.close(ctx)) }()
+	return run(b, c, where)
+}
 
+func bill(ctx context.Context, out io.Writer, b broker.Broker, c *cluster, where string) error {
 	orders := newOrders()
 	if err := c.place(ctx, orders); err != nil {
 		return err
@@ -60,7 +70,7 @@ func Run(ctx context.Context, out io.Writer, brokers []string) (err error) {
 	fmt.Fprintf(out, "Billing %d orders on %s. When the handler fails:\n\n%s\n\n",
 		len(orders), where, c.names.shorten(chain.String()))
 
-	err = consume(ctx, b, c, consumer.Config{
+	err := consume(ctx, b, c, consumer.Config{
 		Group:          c.names.group,
 		Topics:         []string{c.names.orders},
 		Handler:        consumer.JSON(c.charge),

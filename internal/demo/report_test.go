@@ -9,7 +9,7 @@ import (
 )
 
 func TestAReportAddsUpOnlyIfEveryOrderEndedAsItShould(t *testing.T) {
-	n := newNames()
+	n := newNames(freshPrefix())
 	orders := []order{
 		{ID: "a", want: []outcome{chargedAtOnce}},
 		{ID: "b", want: []outcome{chargedLater}},

@@ -82,6 +82,7 @@ func TestAMistakeIsNamedAndNothingIsWritten(t *testing.T) {
 		"redrive -y --source a --source b":     "takes one value",
 		"redrive -y --key a --key-base64 Yg==": "not both",
 		"redrive -y --at other/0/1":            "is no place",
+		"redrive -y --at 0/1,0":                "may be an offset or a partition",
 		"redrive -y --state closed":            "closed",
 		"redrive -y 0/1":                       "--at before a position",
 		"show 0/1-2":                           "not one position",

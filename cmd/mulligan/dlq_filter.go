@@ -49,7 +49,17 @@ func (f *filterFlags) register(cmd *cobra.Command) {
 		c.Until, err = deadletter.ParseTime(text, now)
 		return err
 	})
-	listFlag(cmd, "at", "only these `positions`: 2/17 (partition/offset), 2/17-40, 2/17- or 2", appendTo(&f.places))
+	listFlag(cmd, "at", "only these `positions`: 2/17 (partition/offset), 2/17-40, 2/17- or 2", f.addPlace)
+}
+
+// addPlace refuses the 3 of "0/1,3", which reads as an offset and would choose a
+// whole partition.
+func (f *filterFlags) addPlace(place string) error {
+	if n := len(f.places); n > 0 && strings.Contains(f.places[n-1], "/") && !strings.Contains(place, "/") {
+		return fmt.Errorf("%q after a position may be an offset or a partition: write PARTITION/%[2]s for the one, or %[2]s/0- for the other", place, place)
+	}
+	f.places = append(f.places, place)
+	return nil
 }
 
 func (f *filterFlags) setKey(key []byte) error {

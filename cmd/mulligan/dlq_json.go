@@ -92,6 +92,7 @@ type letterJSON struct {
 }
 
 type originJSON struct {
+	System    string  `json:"system"`
 	Topic     string  `json:"topic"`
 	Partition *int    `json:"partition"`
 	Offset    *int64  `json:"offset"`
@@ -104,7 +105,7 @@ type headerJSON struct {
 }
 
 func newLetterJSON(l *deadletter.Letter) letterJSON {
-	m, origin := &l.Message, originJSON{Topic: l.Origin.Topic, Time: timeJSON(l.OriginTime)}
+	m, origin := &l.Message, originJSON{System: l.OriginSystem, Topic: l.Origin.Topic, Time: timeJSON(l.OriginTime)}
 	if l.Origin.Offset != broker.NoOffset {
 		origin.Partition, origin.Offset = &l.Origin.Partition, &l.Origin.Offset
 	}

@@ -46,7 +46,7 @@ func (j *dlqJob) list(ctx context.Context, limit int) error {
 		}
 	}
 	if len(rows) > 1 {
-		printTable(j.out, j.width, rows)
+		printTable(j.out, j.width, rows, false)
 	}
 	if len(letters) < total {
 		j.remark("The newest %s of %s; --limit shows more.", number(len(letters)), counted(total, "letter"))

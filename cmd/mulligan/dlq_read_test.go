@@ -85,7 +85,7 @@ func TestJSONLosesNoByte(t *testing.T) {
 	cause := c.field("cause", "summary")[0].(string)
 
 	assert.JSONEq(t, `{"at":"dead/0/0","partition":0,"offset":0,"time":"1970-01-01T00:00:01.500Z","state":"open","format":"unknown",
-		"damage":[],"message_id":"","origin":{"topic":"","partition":null,"offset":null,"time":null},"group":"","cause":"`+cause+`",
+		"damage":[],"message_id":"","origin":{"system":"","topic":"","partition":null,"offset":null,"time":null},"group":"","cause":"`+cause+`",
 		"error":"","error_type":"","stack":"","policy":"","attempts":0,"redrives":0,"first_failed":null,"failed":"1970-01-01T00:00:01.500Z",
 		"key":"","value":{"base64":"/wA="},
 		"headers":[{"key":"null","value":null},{"key":"empty","value":""},{"key":{"base64":"/g=="},"value":"\u009b<é>"}],
@@ -128,7 +128,7 @@ func TestATableFitsItsTerminal(t *testing.T) {
 	rows := [][]string{{"KEY", "ERROR"}, {strings.Repeat("k", 500), "declined " + strings.Repeat("注文", 500)}}
 	for width, lines := range map[int]int{30: 3, 80: 3, 120: 2} {
 		var table strings.Builder
-		printTable(&table, width, rows)
+		printTable(&table, width, rows, false)
 
 		assert.Equal(t, lines, strings.Count(table.String(), "\n"))
 		assert.Contains(t, table.String(), "declined 注文")
@@ -136,6 +136,27 @@ func TestATableFitsItsTerminal(t *testing.T) {
 			assert.LessOrEqual(t, uniseg.StringWidth(row), width)
 		}
 	}
+}
+
+func TestASummaryShowsTheEndThatTellsTwoCausesApart(t *testing.T) {
+	wrapping := strings.Repeat("handle the order: ", 20)
+	c := newCluster(t, deadLetter("a", "orders", "billing", wrapping+"timeout", 0), deadLetter("b", "orders", "billing", wrapping+"declined", 0))
+
+	assert.Regexp(t, `(?s)(timeout|declined)\n.*(timeout|declined)\n`, c.must("summary").out)
+	for _, width := range []int{80, 200, 500} {
+		var table strings.Builder
+		printTable(&table, width, [][]string{{"CAUSE", "ERROR"}, {"x", wrapping + "timeout"}}, true)
+		assert.Contains(t, table.String(), wrapping+"timeout\n", width)
+	}
+}
+
+func TestShowNamesTheBrokerThatALetterCameFrom(t *testing.T) {
+	letter := deadLetter("a", "sensors/7", "meters", "no reading", 0)
+	letter.Headers = append(letter.Headers, kgo.RecordHeader{Key: "x-source-system", Value: []byte("mqtt")})
+	c := newCluster(t, letter)
+
+	assert.Regexp(t, `Origin +sensors/7 on mqtt\n`, c.must("show", "0/0").out)
+	assert.Contains(t, c.must("list", "--json").out, `"origin":{"system":"mqtt","topic":"sensors/7"`)
 }
 
 func TestTheShellCompletesCausesAndStates(t *testing.T) {

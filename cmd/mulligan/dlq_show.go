@@ -68,6 +68,9 @@ func printFacts(w io.Writer, l *deadletter.Letter) {
 	if l.Origin.Offset != broker.NoOffset {
 		origin = l.Origin.String()
 	}
+	if l.OriginSystem != "" {
+		origin += " on " + l.OriginSystem
+	}
 	for _, fact := range [][2]string{
 		{"Position", l.Message.Position().String()},
 		{"State", l.State.String()},

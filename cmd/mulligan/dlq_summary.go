@@ -48,7 +48,7 @@ func (j *dlqJob) summarize(ctx context.Context, limit int) error {
 		}
 	}
 	if len(rows) > 1 {
-		printTable(j.out, j.width, rows)
+		printTable(j.out, j.width, rows, true) // a wrapped error names its cause last
 	}
 	j.remark("%s with %s.", counted(summary.Total, "letter"), counted(len(all), "cause"))
 	if len(causes) < len(all) {

@@ -105,10 +105,14 @@ func (s *screen) ask(ctx context.Context, question string) (bool, error) {
 	answers := make(chan string, 1)
 	go func() { // a read of the terminal cannot be cancelled, and ends with the process
 		answer, _ := bufio.NewReader(s.in).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
+		answers <- answer
 	}()
 	select {
 	case answer := <-answers:
+		if !strings.HasSuffix(answer, "\n") { // Ctrl-D
+			fmt.Fprintln(s.remarks)
+		}
+		answer = strings.ToLower(strings.TrimSpace(answer))
 		return answer == "y" || answer == "yes", nil
 	case <-ctx.Done():
 		fmt.Fprintln(s.remarks)

@@ -72,6 +72,16 @@ func TestOnATerminalARedriveWaitsForAYes(t *testing.T) {
 	}
 }
 
+func TestCtrlDEndsTheLineOfTheQuestion(t *testing.T) {
+	var shown strings.Builder
+
+	yes, err := (&screen{in: strings.NewReader(""), remarks: &shown}).ask(t.Context(), "Go?")
+
+	require.NoError(t, err)
+	assert.False(t, yes)
+	assert.Equal(t, "Go? [y/N] \n", shown.String())
+}
+
 func TestOnlyATerminalGetsAProgressBar(t *testing.T) {
 	person, program := openTerminal(t)
 

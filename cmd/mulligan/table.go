@@ -22,29 +22,37 @@ const (
 
 // printTable writes rows, of which the first is the heading and the last cell an
 // error. On a terminal too narrow for that, each error goes below its row. A width
-// of 0 is no terminal.
-func printTable(w io.Writer, width int, rows [][]string) {
+// of 0 is no terminal. Unless whole is set, an error is cut to one line.
+func printTable(w io.Writer, width int, rows [][]string, whole bool) {
 	var aligned strings.Builder
 	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
+	texts, room := make([]string, len(rows)), errorRoom
+	for i, row := range rows {
 		for _, cell := range row[:len(row)-1] {
 			fmt.Fprint(columns, cut(printable.Line(cmp.Or(cell, "-")), maxCell), "\t")
 		}
 		fmt.Fprintln(columns)
+		if texts[i] = printable.Line(row[len(row)-1]); whole {
+			room = max(room, uniseg.StringWidth(texts[i]))
+		} else {
+			texts[i] = cut(texts[i], maxError)
+		}
 	}
 	_ = columns.Flush() // a Builder cannot fail
 	starts := strings.Split(aligned.String(), "\n")
-	for i, row := range rows {
-		last := cut(printable.Line(row[len(row)-1]), maxError)
+	for i, text := range texts {
 		switch {
 		case width == 0:
-			fmt.Fprintln(w, starts[i]+last)
-		case width-len(starts[0]) >= errorRoom:
-			fmt.Fprintln(w, cut(starts[i]+last, width))
+			fmt.Fprintln(w, starts[i]+text)
+		case width-len(starts[0]) >= room:
+			fmt.Fprintln(w, cut(starts[i]+text, width))
 		default:
 			fmt.Fprintln(w, cut(strings.TrimRight(starts[i], " "), width))
+			if text = "    " + text; !whole {
+				text = cut(text, width)
+			}
 			if i > 0 {
-				fmt.Fprintln(w, cut("    "+last, width))
+				fmt.Fprintln(w, text)
 			}
 		}
 	}

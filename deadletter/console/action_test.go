@@ -45,7 +45,7 @@ func TestOptionsAreNeverRunWithoutAPreview(t *testing.T) {
 	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
 		s.add(3, "boom")
 		s.CreateTopic("elsewhere", 1)
-		assert.Contains(t, s.press(s.post(redriveAll), "do=revise&to=typo").text, "The preview failed")
+		assert.Regexp(t, `The preview failed .* "typo" .* Update the preview`, s.press(s.post(redriveAll), "do=revise&to=typo").text)
 
 		again := s.press(s.post(redriveAll), "do=run&limit=2&to=elsewhere")
 		assert.Regexp(t, `Redrive 2 letters\? .* elsewhere nobody .* 1 letter is over the limit`, again.text)

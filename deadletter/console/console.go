@@ -92,8 +92,11 @@ type Console struct {
 	searches searches
 	previews previews
 	jobs     jobs
-	readers  chan struct{} // bounds the pages that are being made from the topic
 	closing  sync.Once
+
+	// These bound the pages that are being made. They are apart because a letter's
+	// page waits for the broker, and the overview must not wait with it.
+	overviews, letters chan struct{}
 }
 
 // New checks cfg. It does no I/O, and starts nothing.
@@ -109,7 +112,7 @@ func New(cfg Config) (*Console, error) {
 	if err := cfg.checkAccess(); err != nil {
 		return nil, err
 	}
-	c := &Console{cfg: cfg, readers: make(chan struct{}, 4)}
+	c := &Console{cfg: cfg, overviews: make(chan struct{}, 4), letters: make(chan struct{}, 4)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.all = index.New(index.Config{Topic: cfg.Topic, Name: c.nameOf})
 	c.searches.turns, c.jobs.turns = make(chan struct{}, scansAtOnce), make(chan struct{}, scansAtOnce)

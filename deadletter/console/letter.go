@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -38,7 +39,7 @@ func (c *Console) showLetter(v *visit, place, as string) error {
 	if errors.Is(err, deadletter.ErrNotFound) || errors.Is(err, broker.ErrNoTopic) {
 		return problem{http.StatusNotFound, err}
 	} else if err != nil {
-		return err
+		return fmt.Errorf("the letter cannot be read; is the broker away? %w", err)
 	}
 	page := letterPage{Letter: c.masked(l), Masked: c.cfg.Mask != nil}
 	if page.History, err = c.cfg.Topic.History(ctx, l); err != nil {
@@ -53,6 +54,6 @@ func (c *Console) showLetter(v *visit, place, as string) error {
 	m := page.Message
 	page.Payload, page.Headers = layOut(m.Value, as), m.Headers[:min(len(m.Headers), maxHeaders)]
 	page.MoreHeaders, page.Tombstone = len(m.Headers)-len(page.Headers), m.Value == nil
-	c.render(v, http.StatusOK, "letter", frame{Title: "Letter " + placeOf(m.Position()), Tab: "letters", Body: page})
+	c.render(v, http.StatusOK, "letter", frame{Title: "Letter " + placeOf(m.Position()), Tab: "letters", Poll: 5 * time.Second, Body: page})
 	return nil
 }

@@ -97,17 +97,20 @@ func (c *Console) serve(v *visit) (err error) {
 		return c.showJob(v, query.Get("action"))
 	case query.Has("consumers"):
 		return c.showConsumers(v)
+	case query.Has("letter"):
+		return v.inTurn(c.letters, func() error { return c.showLetter(v, query.Get("letter"), query.Get("as")) })
 	}
+	return v.inTurn(c.overviews, func() error { return c.showOverview(v, query) })
+}
+
+func (v *visit) inTurn(turns chan struct{}, show func() error) error {
 	select {
-	case c.readers <- struct{}{}:
-		defer func() { <-c.readers }()
-	case <-r.Context().Done():
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+		return show()
+	case <-v.r.Context().Done():
 		return errClosed
 	}
-	if query.Has("letter") {
-		return c.showLetter(v, query.Get("letter"), query.Get("as"))
-	}
-	return c.showOverview(v, query)
 }
 
 var errClosed = refuse(http.StatusServiceUnavailable, "the console is shutting down")

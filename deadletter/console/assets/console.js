@@ -28,13 +28,14 @@ function show(page) {
       whole = false;
       continue;
     }
-    const focused = part.contains(document.activeElement) && document.activeElement.id;
+    const { id, value } = part.contains(document.activeElement) ? document.activeElement : {};
     const scrolled = [part.scrollLeft, part.scrollTop];
     const said = next.querySelector("[data-say]")?.textContent;
     if (said && said !== part.querySelector("[data-say]")?.textContent) byId("said").textContent = said;
     part.replaceWith(next);
     next.scrollTo(...scrolled);
-    if (focused) byId(focused)?.focus({ preventScroll: true });
+    const focused = id ? byId(id) : value && next.querySelector(`button[value="${CSS.escape(value)}"]`);
+    if (focused) focused.focus({ preventScroll: true });
   }
   version = whole ? page.body.dataset.version : "";
   poll = whole ? page.body.dataset.poll : poll;

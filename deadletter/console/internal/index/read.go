@@ -142,7 +142,7 @@ func (x *Index) end(err error) {
 	if errors.Is(err, broker.ErrNoTopic) {
 		x.reset()
 	}
-	if !errors.Is(err, errAbandoned) && (err != nil || x.status.Reading) {
+	if x.ctx.Err() == nil && !errors.Is(err, errAbandoned) && (err != nil || x.status.Reading) {
 		x.status.Reading, x.status.Err, x.status.Version = err != nil && x.status.Reading, err, versions.Add(1)
 	}
 	close(x.round)

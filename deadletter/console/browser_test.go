@@ -101,7 +101,7 @@ func (b *browser) sees(selector, text string) {
 
 func (b *browser) click(selector, text string) {
 	b.t.Helper()
-	b.until(`[` + find(selector, text) + `].some(e => e && (setTimeout(() => e.click()), true))`)
+	b.until(`[` + find(selector, text) + `].some(e => e && (e.click(), true))`)
 }
 
 func TestInABrowserACauseIsFoundRedrivenAndHandled(t *testing.T) {

@@ -1,5 +1,5 @@
-// Command bench runs Mulligan beside its peers on Kafka, and prints the results
-// as Markdown. README.md has the method.
+// Command bench runs Mulligan beside its peers on a broker, and prints the
+// results as Markdown. README.md has the method.
 package main
 
 import (
@@ -22,6 +22,7 @@ const tiny = 0.02
 
 type options struct {
 	brokers, threeBrokers, tlsBrokers, tlsCA string
+	mqtt, amqp                               string
 
 	scenarios, peers regexp.Regexp
 	rounds           int
@@ -61,6 +62,8 @@ func parse(args []string, usage io.Writer) (o options, err error) {
 	f.StringVar(&o.svg, "svg", "", "write a chart of the headline rates to this `file`")
 	f.BoolVar(&o.list, "list", false, "list the scenarios and their peers, and run nothing")
 	f.BoolVar(&o.dlq, "dlq", false, "time the mulligan command on dead letters; the scenarios are summary and redrive")
+	f.StringVar(&o.mqtt, "mqtt", "", "run on the MQTT broker at this `URL`, not on Kafka; the scenarios are clean and 1pct")
+	f.StringVar(&o.amqp, "amqp", "", "the same for RabbitMQ at this `URL`")
 	switch err := f.Parse(args); {
 	case err != nil:
 		return o, err
@@ -70,7 +73,9 @@ func parse(args []string, usage io.Writer) (o options, err error) {
 		return o, errors.New("-scale and -rounds must be above 0")
 	case o.dlq && (o.list || o.cpuProfile+o.json+o.svg+o.peers.String() != ""):
 		return o, errors.New("-dlq takes only -brokers, -scenarios, -rounds and -scale")
-	case o.brokers == "" && !o.list:
+	case o.mqtt+o.amqp != "" && (o.list || o.dlq || o.json+o.svg+o.peers.String() != ""):
+		return o, errors.New("-mqtt and -amqp take only -scenarios, -rounds, -scale and -cpuprofile")
+	case o.brokers+o.mqtt+o.amqp == "" && !o.list:
 		return o, errors.New(`give -brokers, or first run: eval "$(scripts/kafka.sh start)"`)
 	}
 	return o, nil
@@ -93,6 +98,15 @@ func bench(ctx context.Context, args []string, stdout, stderr io.Writer) (outcom
 	}
 	if o.dlq {
 		return nil, benchDLQ(ctx, o, stdout, stderr)
+	}
+	if o.mqtt != "" {
+		err = benchQueue(ctx, o, "mqtt", o.mqtt, stdout, stderr)
+	}
+	if o.amqp != "" && err == nil {
+		err = benchQueue(ctx, o, "amqp", o.amqp, stdout, stderr)
+	}
+	if o.mqtt+o.amqp != "" {
+		return nil, err
 	}
 	chosen := o.chosen()
 	if len(chosen) == 0 {

@@ -76,6 +76,9 @@ const (
 	// OffsetReset means that the log no longer holds the group's offset, or that a
 	// broker with no offsets has forgotten a subscription.
 	OffsetReset
+	// Unprotected means that messages arrive which the broker will not deliver
+	// again, because their publisher asked for no guarantee.
+	Unprotected
 )
 
 var (

@@ -20,13 +20,27 @@ type Log interface {
 	// may keep a copy of *m, but not the pointer.
 	Read(ctx context.Context, topic string, spans []Span, each func(m *Message) error) error
 
-	// Readers returns, for each of the topics, the groups that have a commit in it,
+	// Readers returns, for each of the topics, the groups that have a commit in it, by name,
 	// or else [errors.ErrUnsupported].
-	Readers(ctx context.Context, topics []string) (map[string][]string, error)
+	Readers(ctx context.Context, topics []string) (map[string][]Reader, error)
 
 	// PrepareJournal makes sure that a topic exists whose messages outlast those
 	// of the topic that it is about. It creates one that keeps all for ever.
 	PrepareJournal(ctx context.Context, journal, about string) error
+}
+
+// Reader is a group that has a commit in a topic.
+type Reader struct {
+	Group string
+	Idle  bool // it has no members now
+}
+
+// PartitionWriter is the [Writer] of a broker that has partitions.
+type PartitionWriter interface {
+	Writer
+
+	// WriteTo is Write to this partition, if the topic has it.
+	WriteTo(partition int, m Message, r Receipt)
 }
 
 // Span is the offsets of a partition from Start up to, and without, End.

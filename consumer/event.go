@@ -88,6 +88,8 @@ const (
 	// OffsetReset: Topic no longer holds the group's offset, or an MQTT broker has
 	// forgotten its session; Err says where it resumes.
 	OffsetReset
+	// Unprotected: messages of Topic arrive that the broker will not deliver again.
+	Unprotected
 	// BreakerOpened and BreakerClosed: calls stop, and start again.
 	BreakerOpened
 	BreakerClosed
@@ -135,6 +137,7 @@ var kinds = [eventKinds]struct {
 	DrainExpired:      {"DrainExpired", "drain timeout passed; unfinished messages will be delivered again", slog.LevelWarn, ofConsumer},
 	BrokerUnavailable: {"BrokerUnavailable", "broker unavailable; retrying", slog.LevelWarn, ofConsumer},
 	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
+	Unprotected:       {"Unprotected", "messages arrive with no delivery guarantee; a crash or a reconnect can lose them", slog.LevelWarn, ofConsumer},
 	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 

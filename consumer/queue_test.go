@@ -205,7 +205,7 @@ func TestViaSendsTheWritesBeforeItToAnotherBroker(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(t, []int{0, 1, 1, 1}, []int{len(q.Messages("T")), len(q.Messages("here")), len(log.Messages("T")), len(log.Messages("there"))})
 		moved := log.Messages("T")[0]
-		assert.Equal(t, "memory", moved.Headers.Get(broker.HeaderSourceSystem))
+		assert.Equal(t, "memory", moved.Headers.Get(broker.HeaderFailureSystem))
 		assert.Empty(t, moved.Headers.Get(broker.HeaderRetryGroup))
 		assert.Equal(t, moved.Headers.Get(broker.HeaderMessageID), identity.Of(moved))
 		assert.Equal(t, `move to "T" via memory, and publish to "there" via memory, and publish to "here"`, policy.String())

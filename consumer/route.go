@@ -122,7 +122,7 @@ func (c *Consumer) routeOf(t *topic, a moveheader.Address) *route {
 	if from := c.topics[a.Route]; from != nil && from.source != nil {
 		return from.source
 	}
-	if t.source == nil && len(t.retries) > 1 {
+	if t.source == nil && len(t.retries) > 1 && !a.Due.IsZero() {
 		return nil
 	}
 	return t.usual()

@@ -83,7 +83,7 @@ func (f *flight) begin(ctx context.Context) error {
 
 // add waits for room, and sends the copy of a letter. With no copy, the letter goes
 // straight to the journal.
-func (f *flight) add(ctx context.Context, letter, redriven *broker.Message) error {
+func (f *flight) add(ctx context.Context, letter, redriven *broker.Message, partition int) error {
 	c := &copyReceipt{f, pick{milli: letter.Time.UnixMilli(), offset: letter.Offset, partition: int32(letter.Partition)}, maxBytesInFlight / maxInFlight}
 	if redriven != nil {
 		c.weight = min(max(c.weight, int64(redriven.Size())), maxBytesInFlight)
@@ -98,6 +98,8 @@ func (f *flight) add(ctx context.Context, letter, redriven *broker.Message) erro
 	f.mu.Unlock()
 	if redriven == nil {
 		c.Done(nil)
+	} else if w, ok := f.copies.(broker.PartitionWriter); ok {
+		w.WriteTo(partition, *redriven, c)
 	} else {
 		f.copies.Write(*redriven, c)
 	}

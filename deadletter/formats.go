@@ -35,6 +35,8 @@ const (
 	originOffset
 	originTime
 	originSystem
+	failedTopic
+	failedGroup
 	group
 	errorText
 	causeText
@@ -65,7 +67,9 @@ var native = &dialect{format: Silverback, names: map[string]field{
 	broker.HeaderSourcePartition:  originPartition,
 	broker.HeaderSourceOffset:     originOffset,
 	broker.HeaderSourceTimestamp:  originTime,
-	broker.HeaderSourceSystem:     originSystem,
+	broker.HeaderFailureTopic:     failedTopic,
+	broker.HeaderFailureGroup:     failedGroup,
+	broker.HeaderFailureSystem:    originSystem,
 	broker.HeaderSourceGroup:      group,
 	broker.HeaderFailureReason:    errorText,
 	broker.HeaderFailureType:      errorType,

@@ -20,9 +20,15 @@ type Journal struct {
 
 	edition int
 	read    []broker.Span // of the journal's topic
+	genuine bool          // it has an entry, of any topic
 	records []*record
 	pages   map[pageID]*page
 }
+
+// A topic that begins with more than maxStrays other records is someone else's.
+const maxStrays = 100
+
+var errNoJournal = errors.New("it has records, and none is an entry: is it another topic's name?")
 
 const pageSize = 512
 
@@ -101,23 +107,29 @@ func (t *Topic) readJournal(ctx context.Context, held []broker.Span) (*Journal, 
 	unread, follows := last.unread(whole)
 	next := &Journal{edition: last.edition + 1, read: whole, pages: make(map[pageID]*page)}
 	if follows {
-		next.Unreadable, next.records = last.Unreadable, slices.Clip(last.records)
+		next.genuine, next.Unreadable, next.records = last.genuine, last.Unreadable, slices.Clip(last.records)
 		maps.Copy(next.pages, last.pages)
 	}
 
-	if err := t.log.Read(ctx, t.cfg.Journal, unread, func(m *broker.Message) error {
+	if err = t.log.Read(ctx, t.cfg.Journal, unread, func(m *broker.Message) error {
 		r, spans, err := parseRecord(m.Value)
 		switch {
 		case errors.Is(err, errNewerJournal):
 			return fmt.Errorf("%v: %w", m.Position(), err)
 		case err != nil:
-			next.Unreadable++
+			if next.Unreadable++; !next.genuine && next.Unreadable > maxStrays {
+				return errNoJournal
+			}
 		case r.Topic == t.cfg.Topic && len(spans) > 0:
 			next.add(r, spans, held)
 		}
+		next.genuine = next.genuine || err == nil
 		return nil
-	}); err != nil {
-		return nil, fmt.Errorf("read the journal: %w", err)
+	}); err == nil && next.Unreadable > 0 && !next.genuine {
+		err = errNoJournal
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the journal %q: %w", t.cfg.Journal, err)
 	}
 	last = next
 	return next, nil

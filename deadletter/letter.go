@@ -21,12 +21,13 @@ type Letter struct {
 	Format  Format
 	Damage  []string // the headers that could not be read
 
-	// Origin is where the message first stood. Its Offset is [broker.NoOffset]
-	// if the partition or the offset is unknown.
+	// Origin is where Group read the message, retry topics aside. Its Offset is
+	// [broker.NoOffset] if the partition or the offset is unknown, as for a message
+	// that first stood in yet another topic.
 	Origin       broker.Position
-	OriginTime   time.Time
-	OriginSystem string // such as "mqtt", if it was moved here from another broker
-	Group        string
+	OriginTime   time.Time // where it first stood
+	OriginSystem string    // such as "mqtt", if it was moved here from another broker
+	Group        string    // that failed
 	MessageID    string
 
 	Cause     CauseID
@@ -42,6 +43,8 @@ type Letter struct {
 	Redrives int // before it came here this time
 	State    State
 
+	first        broker.Position // where it first stood, which gives its identity
+	firstGroup   string
 	borrowed     bool   // its headers were written for another key and value
 	redrivenFrom string // the header
 	idHeader     string
@@ -59,15 +62,15 @@ func (l *Letter) Clone() Letter {
 // Pattern returns the error with a # for each id and number in it. Letters with
 // the same pattern and type of error have the same Cause.
 func (l *Letter) Pattern() string {
-	return strings.ToValidUTF8(string(errortext.AppendPattern(nil, l.Error, l.Message.Key)), "\uFFFD")
+	return strings.ToValidUTF8(string(errortext.AppendPattern(nil, l.Error, text(l.Message.Key))), "\uFFFD")
 }
 
 // CauseID names a cause, the same in every topic. As text it is 12 hex digits.
 type CauseID uint64
 
 func causeOf(l *Letter, scratch *[]byte) CauseID {
-	text := append(append((*scratch)[:0], clip(l.ErrorType, maxName)...), 0)
-	*scratch = errortext.AppendPattern(text, l.Error, l.Message.Key)
+	typed := append(append((*scratch)[:0], clip(l.ErrorType, maxName)...), 0)
+	*scratch = errortext.AppendPattern(typed, l.Error, text(l.Message.Key))
 	return CauseID(xxhash.Sum64(*scratch) >> 16)
 }
 

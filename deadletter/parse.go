@@ -35,7 +35,7 @@ func text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 func (p *parser) parse(m *broker.Message, l *Letter) {
 	*l = Letter{Message: *m, Format: Unknown, Origin: broker.Position{Partition: broker.NoPartition, Offset: broker.NoOffset}, idHeader: p.idHeader}
-	p.letter = l
+	p.letter, l.first = l, l.Origin
 	movedTo, _ := m.Headers.Lookup(broker.HeaderMovedTo)
 	sealed := movedTo != nil && intact(*m, movedTo)
 	p.choose(m.Headers, sealed && string(movedTo) == m.Topic)
@@ -116,6 +116,10 @@ func (p *parser) readOrigin() {
 	}
 	if l.Format == KafkaConnect && l.Group != "" {
 		l.Group = "connect-" + l.Group // a sink connector's group
+	}
+	l.first, l.firstGroup, l.Group = l.Origin, l.Group, cmp.Or(p.text(failedGroup), l.Group)
+	if topic := p.text(failedTopic); topic != "" {
+		l.Origin = broker.Position{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset}
 	}
 }
 

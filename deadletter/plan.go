@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -32,7 +33,8 @@ type Request struct {
 	// Rate is the most copies a second. Default no limit.
 	Rate float64
 
-	// Force also sends the messages that were redriven Config.MaxRedrives times.
+	// Force also sends the messages that were redriven Config.MaxRedrives times,
+	// and those for a group that has no commit in a topic which others read.
 	Force bool
 }
 
@@ -79,6 +81,9 @@ type Refusal struct {
 	Count  int
 	First  broker.Position
 }
+
+// ErrRequest is the cause when a request is wrong in itself, whatever the topic holds.
+var ErrRequest = errors.New("bad request")
 
 func (r *Request) check(cfg *Config) error {
 	_, known := outcomes[r.Action]
@@ -130,22 +135,13 @@ type address struct{ topic, group string }
 func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan, error) {
 	req.To = strings.TrimSpace(req.To)
 	if err := req.check(&t.cfg); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrRequest, err)
 	}
-	p := &planner{
-		Plan:     &Plan{Request: req, LeftOut: make(map[State]int), topic: t},
-		oldest:   picker{limit: req.Limit, order: olderFirst},
-		latest:   make(map[int32]int64),
-		indexes:  make(map[address]int32),
-		missing:  make(map[string]string),
-		reasons:  make(map[string]int),
-		tooOften: fmt.Sprintf("redriven %d times already; force it to send it again", t.cfg.MaxRedrives),
-	}
+	p := newPlanner(t, req)
 	if req.To != "" {
-		if _, err := p.destination(ctx, address{topic: req.To}); err != nil {
+		if to, err := p.lookUp(ctx, req.To); err != nil {
 			return nil, err
-		}
-		if p.missing[req.To] != "" {
+		} else if !to.exists {
 			return nil, fmt.Errorf("the destination: %w: %q", broker.ErrNoTopic, req.To)
 		}
 	}
@@ -153,15 +149,8 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 	if p.journal, err = t.scan(ctx, req.Filter, progress, func(l *Letter) error { return p.consider(ctx, l) }); err != nil {
 		return nil, err
 	}
-	picks := p.oldest.picked()
-	p.Count, p.OverLimit, p.spans = len(picks), p.eligible-len(picks), spansOf(picks)
-	if n := p.journal.Unreadable; n > 0 {
-		p.warn("%d records of the journal %q cannot be read; letters that they told of count as open", n, t.cfg.Journal)
-	}
-	if req.Action == Redrive {
-		p.describeDestinations(ctx, picks)
-	}
-	return p.Plan, ctx.Err()
+	p.finish()
+	return p.Plan, nil
 }
 
 // Places returns where the letters are that Run acts on.

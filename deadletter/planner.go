@@ -1,14 +1,9 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/mulligan/mulligan/broker"
 )
 
 // planner is a plan under way.
@@ -16,14 +11,32 @@ type planner struct {
 	*Plan
 	eligible int
 	oldest   picker
-	latest   map[int32]int64   // time so far, by partition
-	indexes  map[address]int32 // in Destinations
-	missing  map[string]string // the refusal, or "", by topic that was looked up
-	reasons  map[string]int    // indexes in Refused
+	latest   map[int32]int64 // time so far, by partition
+	reasons  map[string]int  // indexes in Refused
 	tooOften string
+
+	addresses map[address]outlook
+	topics    map[string]*target
 }
 
-func (p *planner) consider(ctx context.Context, l *Letter) (err error) {
+const maxWarnings = 50
+
+func newPlanner(t *Topic, req Request) *planner {
+	return &planner{
+		Plan:      &Plan{Request: req, LeftOut: make(map[State]int), topic: t},
+		oldest:    picker{limit: req.Limit, order: olderFirst},
+		latest:    make(map[int32]int64),
+		reasons:   make(map[string]int),
+		tooOften:  fmt.Sprintf("redriven %d times already; force it to send it again", t.cfg.MaxRedrives),
+		addresses: make(map[address]outlook),
+		topics:    make(map[string]*target),
+	}
+}
+
+func (p *planner) consider(ctx context.Context, l *Letter) error {
+	if cfg := &p.topic.cfg; l.Origin.Topic == cfg.Journal && l.OriginSystem == "" {
+		return fmt.Errorf("%q is no journal: %v came from there", cfg.Journal, l.Message.Position())
+	}
 	if !p.Request.takes(l.State) {
 		p.LeftOut[l.State]++
 		return nil
@@ -34,12 +47,12 @@ func (p *planner) consider(ctx context.Context, l *Letter) (err error) {
 			p.refuse(l, reason)
 			return nil
 		}
-		to := p.Request.addressOf(l)
-		if next.destination, err = p.destination(ctx, to); err != nil {
+		to, err := p.outlookOf(ctx, p.Request.addressOf(l))
+		if err != nil {
 			return err
 		}
-		if reason := p.missing[to.topic]; reason != "" {
-			p.refuse(l, reason)
+		if next.destination = to.index; to.refusal != "" {
+			p.refuse(l, to.refusal)
 			return nil
 		}
 	}
@@ -75,7 +88,7 @@ func (p *planner) objection(l *Letter) string {
 	case cfg.Via != nil && l.OriginSystem != cfg.Via.System():
 		return "it did not come from the broker that the redrive goes via; name a destination"
 	case cfg.keeps(l.Origin.Topic):
-		return "its origin is the dead-letter topic or its journal; name another destination"
+		return "its origin is the dead-letter topic itself; name another destination"
 	}
 	return ""
 }
@@ -89,73 +102,22 @@ func (p *planner) refuse(l *Letter, reason string) {
 	p.Refused[i].Count++
 }
 
-// destination returns the index of an address, and looks its topic up once.
-func (p *planner) destination(ctx context.Context, to address) (int32, error) {
-	if i, ok := p.indexes[to]; ok {
-		return i, nil
+func (p *planner) finish() {
+	picks, cfg := p.oldest.picked(), &p.topic.cfg
+	p.Count, p.OverLimit, p.spans = len(picks), p.eligible-len(picks), spansOf(picks)
+	if n := p.journal.Unreadable; n > 0 {
+		p.warn("%d records of the journal %q cannot be read; letters that they told of count as open", n, cfg.Journal)
 	}
-	if len(p.indexes) == maxDestinations {
-		return 0, fmt.Errorf("the letters name more than %d origins and groups; narrow the filter", maxDestinations)
+	if p.journal.read == nil && cfg.Journal != cfg.Topic+journalSuffix {
+		p.warn("there is no journal %q yet, so every letter counts as open", cfg.Journal)
 	}
-	to = address{strings.Clone(to.topic), strings.Clone(to.group)}
-	if _, known := p.missing[to.topic]; !known {
-		has, err := p.topic.outlet().HasTopic(ctx, to.topic)
-		if err != nil {
-			return 0, fmt.Errorf("the destination: %w", err)
-		}
-		if p.missing[to.topic] = ""; !has {
-			p.missing[to.topic] = fmt.Sprintf("its origin, %q, does not exist; name another destination", to.topic)
-		}
-	}
-	p.indexes[to] = int32(len(p.Destinations))
-	p.Destinations = append(p.Destinations, Destination{Topic: to.topic, Group: to.group})
-	return p.indexes[to], nil
-}
-
-func (p *planner) describeDestinations(ctx context.Context, picks []pick) {
-	for _, chosen := range picks {
-		p.Destinations[chosen.destination].Count++
-	}
-	p.Destinations = slices.DeleteFunc(p.Destinations, func(d Destination) bool { return d.Count == 0 })
-	slices.SortFunc(p.Destinations, func(a, b Destination) int {
-		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Group, b.Group))
-	})
-	var topics []string
-	for _, d := range p.Destinations {
-		topics = append(topics, d.Topic)
-	}
-	if len(topics) == 0 {
-		return
-	}
-	var readers map[string][]string
-	err := errors.ErrUnsupported
-	if log, ok := p.topic.outlet().(broker.Log); ok {
-		readers, err = log.Readers(ctx, slices.Compact(slices.Sorted(slices.Values(topics))))
-	}
-	if errors.Is(err, errors.ErrUnsupported) {
-		p.warn("%s does not tell who reads a topic; any reader that is not a Mulligan group will handle the copies too", p.topic.outlet().System())
-		return
-	} else if err != nil {
-		p.warn("the groups that read the destinations are unknown: %v", err)
-		return
-	}
-	for i := range p.Destinations {
-		d := &p.Destinations[i]
-		d.Readers = readers[d.Topic]
-		others := slices.DeleteFunc(slices.Clone(d.Readers), func(group string) bool { return group == d.Group })
-		switch {
-		case len(d.Readers) == 0:
-			p.warn("no group is known to read %q", d.Topic)
-		case d.Group == "":
-			p.warn("copies to %q are addressed to nobody, so each of %q will handle them", d.Topic, others)
-		case len(others) == len(d.Readers):
-			p.warn("copies to %q are addressed to %q, which has no commit there; Mulligan groups among %q will pass over them, unless you name the topic as the destination", d.Topic, d.Group, others)
-		case len(others) > 0:
-			p.warn("%q is also read by %q; any of those that is not a Mulligan group will handle the copies too", d.Topic, others)
-		}
+	if p.Request.Action == Redrive {
+		p.describeDestinations(picks)
 	}
 }
 
 func (p *planner) warn(format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+	if warning := fmt.Sprintf(format, args...); len(p.Warnings) < maxWarnings && !slices.Contains(p.Warnings, warning) {
+		p.Warnings = append(p.Warnings, warning)
+	}
 }

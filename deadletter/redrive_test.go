@@ -24,8 +24,9 @@ func TestOnlyTheGroupThatFailedHandlesTheCopy(t *testing.T) {
 
 		plan := s.plan(redriveAll)
 		assert.Equal(s, []deadletter.Destination{{Topic: "T", Group: "billing", Count: 1, Readers: []string{"audit", "billing"}}}, plan.Destinations)
-		require.Len(s, plan.Warnings, 1)
-		assert.Contains(s, plan.Warnings[0], `also read by ["audit"]`)
+		require.Len(s, plan.Warnings, 2)
+		assert.Contains(s, plan.Warnings[0], "also read by audit")
+		assert.Contains(s, plan.Warnings[1], `"billing" has no members`)
 		assert.Len(s, s.b.Messages("T"), 1, "a plan writes nothing")
 		_, err := s.b.Spans(s.Context(), "D.journal")
 		assert.ErrorIs(s, err, broker.ErrNoTopic)
@@ -211,7 +212,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 func TestALetterFromAnotherBrokerGoesBackOnlyViaThatOne(t *testing.T) {
 	s, devices := newScene(t), new(memory.Queues)
 	s.fill(1)
-	s.b.Append("D", broker.Message{Value: []byte("v"), Headers: headers("x-source-topic", "T", "x-source-system", "memory", "x-failure-reason", "bad")})
+	s.b.Append("D", broker.Message{Value: []byte("v"), Headers: headers("x-source-topic", "T", "x-failure-system", "memory", "x-failure-reason", "bad")})
 	plan := s.plan(redriveAll)
 	require.Len(t, plan.Refused, 1)
 	assert.Contains(t, plan.Refused[0].Reason, "another broker")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/time/rate"
 
 	"github.com/mulligan/mulligan/broker"
@@ -38,10 +39,10 @@ type Result struct {
 // an error too.
 func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, error) {
 	if by = strings.TrimSpace(by); by == "" || len(by) > maxName {
-		return Result{}, fmt.Errorf("the name of who acts must have 1 to %d bytes", maxName)
+		return Result{}, fmt.Errorf("%w: the name of who acts must have 1 to %d bytes", ErrRequest, maxName)
 	}
 	if err := p.Request.check(&p.topic.cfg); err != nil {
-		return Result{}, err
+		return Result{}, fmt.Errorf("%w: %w", ErrRequest, err)
 	}
 	if p.Count == 0 {
 		return Result{}, nil
@@ -52,7 +53,7 @@ func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, e
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	r := &runner{Plan: p, parser: t.newParser(), limiter: rate.NewLimiter(rate.Inf, 1)}
+	r := &runner{Plan: p, parser: t.newParser(), homes: make(map[uint64]int32), limiter: rate.NewLimiter(rate.Inf, 1)}
 	if perSecond := p.Request.Rate; perSecond > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
 	}
@@ -82,6 +83,7 @@ type runner struct {
 	stamper moveheader.Stamper
 	letter  Letter
 	skipped int
+	homes   map[uint64]int32 // by topic and key
 
 	now    *Journal
 	looked time.Time
@@ -109,16 +111,35 @@ func (r *runner) act(ctx context.Context, m *broker.Message) (err error) {
 		return fmt.Errorf("%v is not the letter that was planned for: was the topic made anew?", at)
 	}
 	if r.Request.Action != Redrive {
-		return r.flight.add(ctx, m, nil)
+		return r.flight.add(ctx, m, nil, broker.NoPartition)
 	}
 
 	to := r.Request.addressOf(l)
-	back := moveheader.Redrive{To: to.topic, For: to.group, Count: l.Redrives + 1, Origin: l.Origin, OriginTime: l.OriginTime, OriginGroup: l.Group}
+	back := moveheader.Redrive{To: to.topic, For: to.group, Count: l.Redrives + 1, Origin: l.first, OriginTime: l.OriginTime, OriginGroup: l.firstGroup}
 	if l.borrowed { // it must not take on the identity of the message whose headers it has
 		back = moveheader.Redrive{To: to.topic, Count: 1, Origin: broker.Position{Offset: broker.NoOffset}}
 	}
 	redriven := r.stamper.StampRedrive(&back, m, r.parser.stale)
-	return r.flight.add(ctx, m, &redriven)
+	return r.flight.add(ctx, m, &redriven, r.partitionOf(l, to.topic))
+}
+
+// partitionOf returns the partition that l came from, which is where its key's
+// other messages are however their producer hashes. If a key has come from several,
+// its copies all follow the first, or they would lose their order.
+func (r *runner) partitionOf(l *Letter, topic string) int {
+	if r.Request.To != "" {
+		return broker.NoPartition
+	}
+	if l.Message.Key == nil {
+		return l.Origin.Partition
+	}
+	key := xxhash.Sum64(l.Message.Key) ^ xxhash.Sum64String(topic)
+	home, known := r.homes[key]
+	if !known {
+		home = int32(l.Origin.Partition)
+		r.homes[key] = home
+	}
+	return int(home)
 }
 
 // pace waits for the rate. Unlike the limiter's own Wait, it goes on until a

@@ -32,6 +32,8 @@ type Config struct {
 	MessageIDHeader string
 }
 
+const journalSuffix = ".journal"
+
 // Topic is a dead-letter topic with its journal. It is safe for concurrent use.
 type Topic struct {
 	log broker.Log
@@ -46,7 +48,7 @@ type Progress func(done, total int64)
 // New checks cfg. It does no I/O.
 func New(log broker.Log, cfg Config) (*Topic, error) {
 	cfg.Topic = strings.TrimSpace(cfg.Topic)
-	cfg.Journal = cmp.Or(strings.TrimSpace(cfg.Journal), cfg.Topic+".journal")
+	cfg.Journal = cmp.Or(strings.TrimSpace(cfg.Journal), cfg.Topic+journalSuffix)
 	cfg.MaxRedrives = cmp.Or(cfg.MaxRedrives, 3)
 	cfg.MessageIDHeader = cmp.Or(cfg.MessageIDHeader, broker.HeaderMessageID)
 	switch {

@@ -13,6 +13,7 @@ var logRules = []rule{
 	{"a read ends at the first error", readEndsAtError},
 	{"a look at a missing topic says so, and creates none", missingTopic},
 	{"the readers of a topic are the groups with a commit in it", readersHaveCommits},
+	{"a write goes to the partition that it names, if there is one", writeNamesPartition},
 	{"a journal is created once", journalIsCreated},
 }
 
@@ -83,11 +84,29 @@ func missingTopic(t *trial) {
 
 func readersHaveCommits(t *trial) {
 	read, unread := t.topic(2), t.topic(1)
-	_, s := t.join(read)
+	sub, s := t.join(read)
 	require.NoError(t, s.Commit(t.ctx, []broker.Commit{{Claim: 1}}))
-	readers, err := t.log().Readers(t.ctx, []string{read, unread})
-	require.NoError(t, err)
-	assert.Equal(t, map[string][]string{read: {t.group}}, readers)
+	for _, idle := range []bool{false, true} {
+		readers, err := t.log().Readers(t.ctx, []string{read, unread})
+		require.NoError(t, err)
+		assert.Equal(t, map[string][]broker.Reader{read: {{Group: t.group, Idle: idle}}}, readers)
+		t.leave(sub)
+	}
+}
+
+func writeNamesPartition(t *trial) {
+	topic, r := t.topic(3), &receipt{done: make(chan error, 4)}
+	w := t.Broker.NewWriter(nil).(broker.PartitionWriter)
+	defer w.Close()
+	for partition := range 4 {
+		w.WriteTo(partition, broker.Message{Topic: topic, Key: []byte("k"), Value: []byte{byte(partition)}}, r)
+		require.NoError(t, receive(t, r.done))
+	}
+	got := t.contents(topic)
+	require.Len(t, got, 4)
+	for _, m := range got {
+		assert.Contains(t, []int{m.Partition, 3}, int(m.Value[0]))
+	}
 }
 
 func journalIsCreated(t *trial) {

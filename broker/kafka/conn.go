@@ -28,6 +28,7 @@ var versions = map[protocol.ApiKey]struct{ min, max int16 }{
 	protocol.OffsetCommit:     {2, 7},
 	protocol.OffsetFetch:      {2, 5},
 	protocol.ListGroups:       {0, 2},
+	protocol.DescribeGroups:   {0, 3},
 	protocol.CreateTopics:     {2, 4},
 	protocol.DescribeConfigs:  {1, 2},
 

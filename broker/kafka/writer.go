@@ -42,8 +42,9 @@ type topicWriter struct {
 }
 
 type earlyWrite struct {
-	message broker.Message
-	receipt broker.Receipt
+	partition int
+	message   broker.Message
+	receipt   broker.Receipt
 }
 
 // NewWriter implements [broker.Broker].
@@ -57,7 +58,13 @@ func (w *writer) Close() {
 	w.tasks.Wait()
 }
 
-func (w *writer) Write(m broker.Message, r broker.Receipt) {
+func (w *writer) Write(m broker.Message, r broker.Receipt) { w.write(broker.NoPartition, &m, r) }
+
+func (w *writer) WriteTo(partition int, m broker.Message, r broker.Receipt) {
+	w.write(partition, &m, r)
+}
+
+func (w *writer) write(partition int, m *broker.Message, r broker.Receipt) {
 	partitions := w.cluster.partitions(m.Topic)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -67,10 +74,10 @@ func (w *writer) Write(m broker.Message, r broker.Receipt) {
 		w.topics[m.Topic] = t
 	}
 	if len(t.early) == 0 && w.grow(t, partitions) {
-		t.route(&m).add(&m, r)
+		t.route(partition, m).add(m, r)
 		return
 	}
-	if t.early = append(t.early, earlyWrite{m.Clone(), r}); len(t.early) == 1 {
+	if t.early = append(t.early, earlyWrite{partition, m.Clone(), r}); len(t.early) == 1 {
 		w.tasks.Go(func() { w.discover(t) })
 	}
 }
@@ -90,7 +97,10 @@ func (w *writer) grow(t *topicWriter, partitions int) bool {
 	return len(t.ids) > 0
 }
 
-func (t *topicWriter) route(m *broker.Message) *queue {
+func (t *topicWriter) route(partition int, m *broker.Message) *queue {
+	if partition >= 0 && partition < len(t.ids) {
+		return t.queues[partition]
+	}
 	if m.Key == nil {
 		t.keyless += m.Size()
 		return t.queues[uint(t.keyless)/stickyBytes%uint(len(t.ids))]
@@ -119,7 +129,7 @@ func (w *writer) discover(t *topicWriter) {
 	if err == nil {
 		w.grow(t, partitions)
 		for _, e := range early {
-			t.route(&e.message).add(&e.message, e.receipt)
+			t.route(e.partition, &e.message).add(&e.message, e.receipt)
 		}
 		early = nil
 	}

@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/mulligan/mulligan/broker"
@@ -54,15 +55,15 @@ func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, ea
 }
 
 // Readers implements [broker.Log].
-func (b *Broker) Readers(_ context.Context, topics []string) (map[string][]string, error) {
+func (b *Broker) Readers(_ context.Context, topics []string) (map[string][]broker.Reader, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	readers := make(map[string][]string)
-	for name, g := range b.groups {
-		for id := range g.commits {
-			if slices.Contains(topics, id.topic) && !slices.Contains(readers[id.topic], name) {
-				readers[id.topic] = append(readers[id.topic], name)
-				slices.Sort(readers[id.topic])
+	readers := make(map[string][]broker.Reader)
+	for _, name := range slices.Sorted(maps.Keys(b.groups)) {
+		reader := broker.Reader{Group: name, Idle: len(b.groups[name].members) == 0}
+		for id := range b.groups[name].commits {
+			if slices.Contains(topics, id.topic) && !slices.Contains(readers[id.topic], reader) {
+				readers[id.topic] = append(readers[id.topic], reader)
 			}
 		}
 	}

@@ -75,12 +75,18 @@ func (b *Broker) SetRetention(topic string, retention time.Duration) {
 // partition of its key; those with no key go round the partitions in turn. One
 // with no Time is stamped now.
 func (b *Broker) Append(topic string, messages ...broker.Message) {
+	b.appendTo(topic, broker.NoPartition, messages...)
+}
+
+func (b *Broker) appendTo(topic string, named int, messages ...broker.Message) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t := b.topic(topic)
 	for _, m := range messages {
 		partition := int(crc32.ChecksumIEEE(m.Key) % uint32(len(t.logs)))
-		if m.Key == nil {
+		if named >= 0 && named < len(t.logs) {
+			partition = named
+		} else if m.Key == nil {
 			partition = t.keyless % len(t.logs)
 			t.keyless++
 		}

@@ -25,8 +25,9 @@ type writer struct {
 }
 
 type write struct {
-	message broker.Message
-	receipt broker.Receipt
+	partition int
+	message   broker.Message
+	receipt   broker.Receipt
 }
 
 // NewWriter implements [broker.Broker].
@@ -35,11 +36,13 @@ func (b *Broker) NewWriter(notify func(broker.Notice)) broker.Writer {
 	return &writer{b: b, notify: notify, open: open, cancel: cancel, queues: make(map[string][]write)}
 }
 
-func (w *writer) Write(m broker.Message, r broker.Receipt) {
+func (w *writer) Write(m broker.Message, r broker.Receipt) { w.WriteTo(broker.NoPartition, m, r) }
+
+func (w *writer) WriteTo(partition int, m broker.Message, r broker.Receipt) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	queue, flushing := w.queues[m.Topic]
-	w.queues[m.Topic] = append(queue, write{m.Clone(), r})
+	w.queues[m.Topic] = append(queue, write{partition, m.Clone(), r})
 	if !flushing {
 		w.flushing.Go(func() { w.flush(m.Topic) })
 	}
@@ -61,12 +64,12 @@ func (w *writer) flush(topic string) {
 		}
 		w.mu.Unlock()
 		for _, next := range queue {
-			next.receipt.Done(w.store(next.message, next.receipt))
+			next.receipt.Done(w.store(next.partition, next.message, next.receipt))
 		}
 	}
 }
 
-func (w *writer) store(m broker.Message, r broker.Receipt) error {
+func (w *writer) store(partition int, m broker.Message, r broker.Receipt) error {
 	for failures := 1; w.open.Err() == nil; failures++ {
 		w.b.mu.Lock()
 		fault := w.b.fault
@@ -78,7 +81,7 @@ func (w *writer) store(m broker.Message, r broker.Receipt) error {
 		switch {
 		case err == nil:
 			m.Time = time.Time{}
-			w.b.Append(m.Topic, m)
+			w.b.appendTo(m.Topic, partition, m)
 			return nil
 		case errors.Is(err, broker.ErrTooLarge):
 			var ok bool

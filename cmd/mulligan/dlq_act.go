@@ -25,7 +25,9 @@ func (a *actionJob) act(ctx context.Context) error {
 	if a.endBar(); ctx.Err() != nil {
 		return exitf(exitInterrupted, "interrupted; nothing was written")
 	}
-	if err != nil {
+	if errors.Is(err, deadletter.ErrRequest) {
+		return exitError{err, exitUsage}
+	} else if err != nil {
 		return err
 	}
 	if err := a.preview(plan, asks); err != nil {
@@ -122,6 +124,8 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 	switch left := plan.Count - r.Done - r.Skipped; {
 	case err == nil || left == 0 && ctx.Err() != nil:
 		return refusals(plan)
+	case errors.Is(err, deadletter.ErrRequest):
+		return exitError{err, exitUsage}
 	case ctx.Err() != nil:
 		return exitf(exitInterrupted, "interrupted. %s", a.howToResume(left))
 	case left == r.Failed && errors.Is(err, broker.ErrTooLarge):

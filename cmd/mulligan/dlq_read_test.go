@@ -152,7 +152,7 @@ func TestASummaryShowsTheEndThatTellsTwoCausesApart(t *testing.T) {
 
 func TestShowNamesTheBrokerThatALetterCameFrom(t *testing.T) {
 	letter := deadLetter("a", "sensors/7", "meters", "no reading", 0)
-	letter.Headers = append(letter.Headers, kgo.RecordHeader{Key: "x-source-system", Value: []byte("mqtt")})
+	letter.Headers = append(letter.Headers, kgo.RecordHeader{Key: "x-failure-system", Value: []byte("mqtt")})
 	c := newCluster(t, letter)
 
 	assert.Regexp(t, `Origin +sensors/7 on mqtt\n`, c.must("show", "0/0").out)

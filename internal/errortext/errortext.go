@@ -5,108 +5,65 @@ package errortext
 import "strings"
 
 const (
-	// maxText is how much of a text counts.
-	maxText = 1024
+	// maxPattern is the longest pattern. It is the pattern that is cut, because
+	// where a text would be depends on the lengths of its ids.
+	maxPattern = 1024
+	maxText    = 16 << 10
 
 	// blank stands for what was taken out.
 	blank = '#'
 )
 
-// The kinds of byte in a word.
-const (
-	digit = 1 << iota
-	lower
-	upper
-	notHex
-	at
-	joint
-)
-
-var kinds = func() (k [256]uint8) {
-	for c := range k {
-		switch {
-		case c >= '0' && c <= '9':
-			k[c] = digit
-		case c >= 'a' && c <= 'f':
-			k[c] = lower
-		case c >= 'A' && c <= 'F':
-			k[c] = upper
-		case c >= 'a' && c <= 'z':
-			k[c] = lower | notHex
-		case c >= 'A' && c <= 'Z':
-			k[c] = upper | notHex
-		case c == '@':
-			k[c] = at
-		case c == '-' || c == '_':
-			k[c] = joint
-		}
-	}
-	return k
-}()
-
 // AppendPattern appends text with a # for each id or number, and for each run of
 // them such as a date, an address or a list. key is an id whatever it looks like.
-func AppendPattern(dst []byte, text string, key []byte) []byte {
-	whole := len(text) <= maxText
+func AppendPattern(dst []byte, text, key string) []byte {
 	text = text[:min(len(text), maxText)]
-	start, copied, lastID := len(dst), 0, -1
-	for i := 0; i < len(text); {
-		if kinds[text[i]] == 0 {
+	limit, copied, inRun := len(dst)+maxPattern, 0, false
+	keyAt := find(text, key, 0)
+	for i := 0; i < len(text) && len(dst)+i-copied <= limit; {
+		from, to := i, i+len(key) // an id, unless from is past to
+		switch c := text[i]; {
+		case i == keyAt:
+		case kinds[c] != 0:
+			from, to = wordAt(text, copied, i)
+		case c == '"' || c == '\'':
+			from, to = quotedAt(text, i)
+		default:
 			i++
 			continue
 		}
-		from, has := i, uint8(0)
-		for ; i < len(text) && kinds[text[i]] != 0; i++ {
-			has |= kinds[text[i]]
+		if i = to; i > keyAt && keyAt >= 0 {
+			keyAt = find(text, key, i)
 		}
-		if has&at != 0 && i-from > 1 && text[from] != '@' {
-			from, i = address(text, copied, from, i)
-		} else if word := text[from:i]; has&digit == 0 && (len(word) < 8 || !random(word, has)) && (len(word) < 3 || word != string(key)) {
+		if from > to {
 			continue
 		}
-		if strings.HasPrefix(text[i:], "µs") { // as Go prints a duration
-			i += len("µs")
-		}
-		if lastID < 0 || !separates(text[lastID:from]) {
+		if !inRun || !separates(text[copied:from]) {
 			dst = append(append(dst, text[copied:from]...), blank)
 		}
-		copied, lastID = i, i
+		copied, inRun = to, true
 	}
-	dst = append(dst, text[copied:]...)
-	if !whole {
-		// Where the text was cut depends on the lengths of its ids.
-		dst = dst[:min(len(dst), start+maxText/4)]
-	}
-	return dst
+	dst = append(dst, text[copied:min(len(text), copied+maxPattern)]...)
+	return dst[:min(len(dst), limit)]
 }
 
-// address widens a word with an @ to the whole e-mail address.
-func address(text string, limit, from, to int) (int, int) {
-	for from > limit && (kinds[text[from-1]] != 0 || text[from-1] == '.' || text[from-1] == '+') {
-		from--
+// find returns where key next stands between word bounds, or -1.
+func find(text, key string, from int) int {
+	for len(key) >= 3 {
+		i := strings.Index(text[from:], key)
+		if i < 0 {
+			break
+		}
+		start, end := from+i, from+i+len(key)
+		if (start == 0 || kinds[text[start-1]] == 0) && (end == len(text) || kinds[text[end]] == 0) {
+			return start
+		}
+		from = end
 	}
-	for to < len(text) && (kinds[text[to]] != 0 || text[to] == '.' && to+1 < len(text) && kinds[text[to+1]] != 0) {
-		to++
-	}
-	return from, to
-}
-
-// random reports whether a long word with no digit is an id all the same.
-func random(word string, has uint8) bool {
-	switch {
-	case has&notHex == 0:
-		return has&(lower|upper) != 0
-	case has&upper == 0:
-		return false
-	case has&lower == 0:
-		return has&joint == 0 && len(word) >= 16
-	}
-	// A prefix and mixed case, as in cus_NffrFeUfNVHib.
-	prefix, rest, _ := strings.Cut(word, "_")
-	return len(rest) >= 8 && prefix == strings.ToLower(prefix) && !strings.Contains(rest, "_")
+	return -1
 }
 
 // separates reports whether s only stands between the parts of one value.
 func separates(s string) bool {
-	return len(s) <= 2 && strings.Trim(s, ".:,/+ ") == "" && s != ": "
+	return len(s) <= 2 && strings.Trim(s, ".:,/+ ") == "" && s != ": " || s == `","` || s == `", "` || s == `', '`
 }

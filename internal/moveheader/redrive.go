@@ -24,7 +24,7 @@ type Redrive struct {
 func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(key string) bool) broker.Message {
 	s.headers, s.text = s.headers[:0], s.text[:0]
 	for _, h := range letter.Headers {
-		if !ours(h.Key) && !stale(h.Key) {
+		if !Ours(h.Key) && !stale(h.Key) {
 			s.headers = append(s.headers, h)
 		}
 	}

@@ -54,7 +54,7 @@ func Shed(m broker.Message, source *broker.Message, idHeader string) (broker.Mes
 	madeID := identity.FromHeader(*source, idHeader)
 	_, hadID := source.Headers.Lookup(idHeader)
 	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool {
-		return ours(h.Key) || !hadID && h.Key == idHeader && (madeID == "" || string(h.Value) == madeID)
+		return Ours(h.Key) || !hadID && h.Key == idHeader && (madeID == "" || string(h.Value) == madeID)
 	})
 	return m, len(m.Headers) < before
 }
@@ -79,7 +79,7 @@ type instant struct {
 func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Message {
 	s.headers, s.text = s.headers[:0], s.text[:0]
 	for _, h := range payload.Headers {
-		if !ours(h.Key) {
+		if !Ours(h.Key) {
 			s.headers = append(s.headers, h)
 		}
 	}
@@ -118,11 +118,14 @@ func (s *Stamper) addFailure(mv *Move) {
 }
 
 func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
-	s.addPlace(source.Origin(), source.OriginTime())
+	origin := source.Origin()
+	s.addPlace(origin, source.OriginTime())
 
-	group, system := mv.Mover.Group, mv.From
+	group, readIn := mv.Mover.Group, source.Topic
 	if source.Moved() {
-		system = cmp.Or(source.Headers.Get(broker.HeaderSourceSystem), system)
+		if _, retried := source.Headers.Lookup(broker.HeaderRetryAt); retried && MayBeAddressed(source) {
+			readIn = cmp.Or(source.Headers.Get(broker.HeaderFailureTopic), origin.Topic)
+		}
 		if first := source.Headers.Get(broker.HeaderSourceGroup); first != "" {
 			group = first
 		}
@@ -130,7 +133,15 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 		s.addText(broker.HeaderRedrivenFrom, source.Headers.Get(broker.HeaderRedrivenFrom))
 	}
 	s.addText(broker.HeaderSourceGroup, group)
-	s.addText(broker.HeaderSourceSystem, system)
+
+	// A redrive goes to whoever failed last, who is mostly the first too.
+	if readIn != origin.Topic {
+		s.addText(broker.HeaderFailureTopic, readIn)
+	}
+	if mv.Mover.Group != group {
+		s.addText(broker.HeaderFailureGroup, mv.Mover.Group)
+	}
+	s.addText(broker.HeaderFailureSystem, mv.From)
 }
 
 func (s *Stamper) addPlace(origin broker.Position, at time.Time) {
@@ -197,8 +208,8 @@ func (s *Stamper) addTime(last *instant, key string, t time.Time) {
 	s.headers = append(s.headers, broker.Header{Key: key, Value: last.text})
 }
 
-// ours reports whether each move replaces the header with this key.
-func ours(key string) bool {
+// Ours reports whether each move replaces the header with this key.
+func Ours(key string) bool {
 	switch key {
 	case broker.HeaderFailedAttempts, broker.HeaderFailureReason, broker.HeaderFailureType,
 		broker.HeaderFailureStack, broker.HeaderFailurePolicy, broker.HeaderFirstFailureTime,
@@ -206,7 +217,7 @@ func ours(key string) bool {
 		broker.HeaderSourceOffset, broker.HeaderSourceTimestamp, broker.HeaderSourceGroup,
 		broker.HeaderMovedTo, broker.HeaderMovedChecksum, broker.HeaderPolicyAttempts,
 		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute,
-		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderSourceSystem:
+		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderFailureTopic, broker.HeaderFailureGroup, broker.HeaderFailureSystem:
 		return true
 	}
 	return false

@@ -46,7 +46,7 @@ It shows what it would do, and asks. If it is cut short, run it again.`,
 		return nil
 	})
 	countFlag(cmd, &a.source.config.MaxRedrives, "max-redrives", "refuse messages that were redriven `n` times (default 3)")
-	cmd.Flags().BoolVar(&a.request.Force, "force", false, "send messages however often they were redriven")
+	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send messages that were redriven too often, or whose group is gone")
 	a.filters.registerState(cmd)
 	return a.attachAction(cmd, deadletter.Redrive)
 }

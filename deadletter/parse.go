@@ -15,6 +15,7 @@ import (
 // neighbouring records mostly share.
 type parser struct {
 	idHeader string
+	noCause  bool // nobody will look at it, and it is the dearest field
 
 	meanings []*meaning // of the last record's headers
 	times    [fields]parsedTime
@@ -60,7 +61,9 @@ func (p *parser) parse(m *broker.Message, l *Letter) {
 	if l.MessageID = text(id); l.Failed.IsZero() {
 		l.Failed = m.Time
 	}
-	l.Cause = causeOf(l, &p.scratch)
+	if !p.noCause {
+		l.Cause = causeOf(l, &p.scratch)
+	}
 }
 
 // intact reports whether m has the key and value that its move headers were

@@ -146,11 +146,15 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 		}
 	}
 	var err error
-	if p.journal, err = t.scan(ctx, req.Filter, progress, func(l *Letter) error { return p.consider(ctx, l) }); err != nil {
+	if p.journal, err = t.scan(ctx, p.newParser(), req.Filter, progress, func(l *Letter) error { return p.consider(ctx, l) }); err != nil {
 		return nil, err
 	}
 	p.finish()
 	return p.Plan, nil
+}
+
+func (p *Plan) newParser() *parser {
+	return &parser{idHeader: p.topic.cfg.MessageIDHeader, noCause: len(p.Request.Filter.Causes) == 0}
 }
 
 // Places returns where the letters are that Run acts on.

@@ -53,7 +53,7 @@ func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, e
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	r := &runner{Plan: p, parser: t.newParser(), homes: make(map[uint64]int32), limiter: rate.NewLimiter(rate.Inf, 1)}
+	r := &runner{Plan: p, parser: p.newParser(), homes: make(map[uint64]int32), limiter: rate.NewLimiter(rate.Inf, 1)}
 	if perSecond := p.Request.Rate; perSecond > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
 	}

@@ -78,12 +78,12 @@ func (t *Topic) Spans(ctx context.Context) ([]broker.Span, error) {
 // has now, and returns the first error. The letters of one partition come in
 // order. The pointer is valid during the call. Progress counts offsets.
 func (t *Topic) Scan(ctx context.Context, f Filter, progress Progress, each func(*Letter) error) error {
-	_, err := t.scan(ctx, f, progress, each)
+	_, err := t.scan(ctx, &parser{idHeader: t.cfg.MessageIDHeader}, f, progress, each)
 	return err
 }
 
 // scan also returns the journal that gave the letters their states.
-func (t *Topic) scan(ctx context.Context, f Filter, progress Progress, each func(*Letter) error) (*Journal, error) {
+func (t *Topic) scan(ctx context.Context, p *parser, f Filter, progress Progress, each func(*Letter) error) (*Journal, error) {
 	if !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until) {
 		return nil, fmt.Errorf("since (%v) is not before until (%v)", f.Since.Round(0), f.Until.Round(0))
 	}
@@ -102,7 +102,7 @@ func (t *Topic) scan(ctx context.Context, f Filter, progress Progress, each func
 	}
 	progress.tell(0, total)
 
-	p, l := t.newParser(), new(Letter)
+	l := new(Letter)
 	err = t.log.Read(ctx, t.cfg.Topic, spans, func(m *broker.Message) error {
 		if done++; done%4096 == 0 {
 			progress.tell(done, total)
@@ -126,8 +126,6 @@ func (t *Topic) outlet() broker.Broker {
 	}
 	return t.log
 }
-
-func (t *Topic) newParser() *parser { return &parser{idHeader: t.cfg.MessageIDHeader} }
 
 func (p Progress) tell(done, total int64) {
 	if p != nil {

@@ -100,10 +100,8 @@ func (f *consoleFlags) serve(ctx context.Context, cmd *cobra.Command, cfg consol
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	mux.Handle("/{$}", page)
 	server := &http.Server{
-		Handler:        mux,
+		Handler:        page, // at any path, since a proxy may leave its prefix on
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   time.Minute,
 		IdleTimeout:    time.Minute,

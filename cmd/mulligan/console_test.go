@@ -98,6 +98,7 @@ func TestTheConsoleTakesItsTokenAndNeverPrintsIt(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, status)
 	s.token = token
 	s.shows("", "All clear")
+	s.shows("a/proxys/prefix/", "All clear")
 	_, page := s.ask(http.MethodPost, "", url.Values{"do": {"dismiss"}, "scope": {"filter"}})
 	assert.Contains(t, page, "this console is read-only")
 	assert.NotContains(t, s.printed(), token)

@@ -96,9 +96,10 @@ func (c *Console) isToken(text string) bool {
 	return hmac.Equal([]byte(c.sign(strings.TrimSpace(text))), []byte(c.sign(c.cfg.Token)))
 }
 
-// cookieName differs by topic, since consoles on one host share their cookies.
+// cookieName differs by token, since consoles on one host share their cookies
+// whatever their ports.
 func (c *Console) cookieName() string {
-	return fmt.Sprintf("mulligan-%.4x", sha256.Sum256([]byte(c.cfg.Topic.Config().Topic)))
+	return "mulligan-" + c.sign("cookie")[:8]
 }
 
 func (c *Console) session(expiry string) string { return expiry + "." + c.sign("session "+expiry) }

@@ -209,3 +209,22 @@ func TestABadRequestIsRefusedWithItsCause(t *testing.T) {
 		assert.Empty(t, s.sent("orders"))
 	})
 }
+
+func TestConsolesOnOneHostKeepTheirOwnCookies(t *testing.T) {
+	name := func(token string) string {
+		s := newSite(t, console.Config{Token: token}, memory.New())
+		cookie, err := http.ParseSetCookie(s.do(http.MethodPost, "", field("token", token)).Header().Get("Set-Cookie"))
+		require.NoError(t, err)
+		return cookie.Name
+	}
+	assert.NotEqual(t, name(token+"-staging"), name(token+"-production"), "a browser keeps one cookie of a name for all ports")
+}
+
+func TestAProxyThatChangesTheHostIsToldWhatToDo(t *testing.T) {
+	inBubble(t, console.Config{Token: token}, func(t *testing.T, s *site) {
+		// Over plain HTTP a browser sends no Sec-Fetch-Site.
+		p := s.do(http.MethodPost, "", field("token", token), header("Origin", "http://admin.example.com"))
+		assert.Equal(t, http.StatusForbidden, p.Code)
+		assert.Contains(t, p.text, "pass the Host header on")
+	})
+}

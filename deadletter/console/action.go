@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/deadletter"
 )
 
@@ -60,7 +59,7 @@ func (c *Console) plan(v *visit, j *job) error {
 		return err
 	}
 	if err := c.jobs.plan(c.ctx, j, func(ctx context.Context, progress deadletter.Progress) (_ *deadletter.Plan, err error) {
-		if req.Filter, err = c.resolve(ctx, req.Filter, progress); err != nil {
+		if req.Filter, err = c.resolve(ctx, req.Filter, j.only, progress); err != nil {
 			return nil, err
 		}
 		return c.cfg.Topic.Plan(ctx, req, progress)
@@ -71,24 +70,6 @@ func (c *Console) plan(v *visit, j *job) error {
 	return nil
 }
 
-// resolve turns a search of masked text into the places that it finds, since a
-// plan would search the originals.
-func (c *Console) resolve(ctx context.Context, f deadletter.Filter, progress deadletter.Progress) (deadletter.Filter, error) {
-	text, rest := splitSearch(f)
-	if c.cfg.Mask == nil || text == (search{}) {
-		return f, nil
-	}
-	finds, places := c.finds(text), []broker.Span{{}} // with no span at all, a filter chooses everything
-	err := c.cfg.Topic.Scan(ctx, rest, progress, func(l *deadletter.Letter) error {
-		if m := &l.Message; finds(l) {
-			places = append(places, broker.Span{Partition: m.Partition, Start: m.Offset, End: m.Offset + 1})
-		}
-		return nil
-	})
-	rest.At = places
-	return rest, err
-}
-
 // steer takes a job on from its page.
 func (c *Console) steer(v *visit, do string) error {
 	form := v.r.PostForm
@@ -97,11 +78,11 @@ func (c *Console) steer(v *visit, do string) error {
 	case j.ID == "":
 		return errNoJob
 	case do == "undo":
-		if j.Request.Action != deadletter.Dismiss || j.Result.Done == 0 {
-			return refuse(http.StatusConflict, "this action dismissed nothing")
+		if !j.Undoable() {
+			return refuse(http.StatusConflict, "this action has nothing to undo; restore letters from the list of those dismissed")
 		}
 		undo := deadletter.Request{Action: deadletter.Restore, Filter: deadletter.Filter{At: j.Plan.Places()}}
-		return c.plan(v, &job{Request: undo, Back: j.Back})
+		return c.plan(v, &job{Request: undo, Back: j.Back, only: j.dismissed})
 	case do == "revise" || do == "run" && j.By == "" && form.Has("limit"):
 		req, err := revise(j.Request, form)
 		if err != nil {
@@ -109,7 +90,7 @@ func (c *Console) steer(v *visit, do string) error {
 		}
 		// Options that were typed and not previewed are neither run nor passed over.
 		if was := j.Request; do == "revise" || req.To != was.To || req.Limit != was.Limit || req.Rate != was.Rate || req.Force != was.Force {
-			return c.plan(v, &job{Request: req, Query: j.Query, Back: j.Back})
+			return c.plan(v, &job{Request: req, Query: j.Query, Back: j.Back, only: j.only})
 		}
 	}
 	who, err := c.permit(v.r, &j.Request)
@@ -128,9 +109,11 @@ func (c *Console) steer(v *visit, do string) error {
 	case len(note) > maxNote:
 		return refuse(http.StatusBadRequest, "the note has %d bytes, and may have %d", len(note), maxNote)
 	default:
-		if err := c.jobs.run(c.ctx, j.ID, who, note, func(r deadletter.Result, err error) {
+		if err := c.jobs.run(c.ctx, j.ID, who, note, func(ctx context.Context, plan *deadletter.Plan, progress deadletter.Progress) (outcome, error) {
+			o, err := c.carryOut(ctx, plan, who, progress)
 			c.expire()
-			log.Info("console: action ended", "done", r.Done, "skipped", r.Skipped, "failed", r.Failed, "unsure", r.Unsure, "error", err)
+			log.Info("console: action ended", "done", o.Result.Done, "skipped", o.Result.Skipped, "failed", o.Result.Failed, "unsure", o.Result.Unsure, "error", err)
+			return o, err
 		}); err != nil {
 			return err
 		}

@@ -162,3 +162,32 @@ func TestAConsumerIsShownAndSteered(t *testing.T) {
 		assert.Regexp(t, "Dead-lettered at 0/0 .* Redriven by console .* Dead-lettered here", s.get("?letter=0/1").text)
 	})
 }
+
+func TestUndoLeavesWhatOthersDismissedMeanwhile(t *testing.T) {
+	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+		s.add(5, "boom")
+		mine := s.post("do=dismiss&scope=filter")
+		s.press(s.post("do=dismiss&scope=ticked&tick=0/1"), "do=run")
+		assert.Regexp(t, "4 letters dismissed .* 1 skipped", s.press(mine, "do=run").text)
+
+		undo := s.press(s.press(mine, "do=undo"), "do=revise&limit=9")
+		assert.Contains(t, s.press(undo, "do=run").text, "4 letters restored")
+		assert.Regexp(t, "1 dismissed letter .*key-1 ", s.get("?state=dismissed").text)
+	})
+}
+
+func TestForceSaysAllThatItDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := memory.New()
+		b.Append("orders", broker.Message{})
+		run(t, b, func(context.Context, broker.Message) error { return nil })
+		s, m := newSite(t, console.Config{}, b), letter("k", "{}", "boom")
+		m.Headers[2].Value = []byte("renamed")
+		s.Append(dead, m)
+		time.Sleep(time.Second)
+
+		refused := s.post(redriveAll)
+		assert.Regexp(t, `nothing to redrive .* no longer reads .* or force it.* Force: .*redriven too often, or whose group is gone`, refused.text)
+		assert.Contains(t, s.press(refused, "do=revise&force=yes").text, "Redrive 1 letter?")
+	})
+}

@@ -134,6 +134,11 @@ func TestInABrowserACauseIsFoundRedrivenAndHandled(t *testing.T) {
 	fixed.Store(true)
 	b.click("#all button", "Redrive")
 	b.sees("h1", "Redrive 3 letters?")
+	b.click("summary", "Options")
+	b.click("label", "Force")
+	b.click("label", "Force") // as it was, but the button no longer says that it sends
+	b.click("#confirm", "Preview with these options")
+	b.sees("#confirm", "Redrive 3 letters")
 	assert.Zero(t, charged.Load())
 	b.click("#confirm", "")
 	b.sees("h1", "3 letters redriven")
@@ -160,4 +165,25 @@ func TestInABrowserACauseIsFoundRedrivenAndHandled(t *testing.T) {
 	// The policy is in force, and this test would have heard of a breach.
 	b.until(`(document.body.setAttribute("style", "color: red"), true)`)
 	assert.Eventually(t, func() bool { return strings.Contains(fmt.Sprint(b.complained()), "Content Security Policy") }, 30*time.Second, 10*time.Millisecond)
+}
+
+func TestInABrowserAReadOnlyListStandsStillUnderThePointer(t *testing.T) {
+	b, s := newBrowser(t), newSite(t, console.Config{ReadOnly: true}, memory.New())
+	s.add(1, "boom")
+	server := httptest.NewServer(s)
+	defer server.Close()
+	b.do(chromedp.Navigate(server.URL))
+	b.sees("td a", "key-0")
+	at, err := chromedp.Run(b.ctx, chromedp.Evaluate[struct{ X, Y float64 }](`document.querySelector("td.age").getBoundingClientRect().toJSON()`))
+	require.NoError(t, err)
+	b.do(chromedp.MouseEvent("mouseMoved", at.X+5, at.Y+5))
+	b.until(`document.querySelector("td:hover")`)
+
+	s.add(1, "boom")
+	b.sees("#state-open", "2")
+	list, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.querySelector("#list").innerText`))
+	require.NoError(t, err)
+	assert.NotContains(t, list, "key-1")
+	b.do(chromedp.MouseEvent("mouseMoved", 0, 0))
+	b.sees("td a", "key-1")
 }

@@ -57,9 +57,10 @@ type Config struct {
 	Operator string
 
 	// Mask decodes or hides a message's key, value and headers. It gets a copy,
-	// and what it returns is all that the console shows or searches; the error and
-	// the stack are read from its headers. If it fails, nothing of the message is
-	// shown. A redrive sends the original. It is called from many goroutines.
+	// and what it returns is all that the console shows or searches; the error, its
+	// cause and the stack are read from its headers. If it fails, nothing of the
+	// message is shown. A redrive sends the original. It is called for each letter
+	// of the topic, and from many goroutines.
 	Mask func(broker.Message) (broker.Message, error)
 
 	// Logger gets a line for each action. Default slog.Default().
@@ -114,7 +115,7 @@ func New(cfg Config) (*Console, error) {
 	}
 	c := &Console{cfg: cfg, overviews: make(chan struct{}, 4), letters: make(chan struct{}, 4)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.all = index.New(index.Config{Topic: cfg.Topic, Name: c.nameOf})
+	c.all = index.New(index.Config{Topic: cfg.Topic, Show: c.masked, Name: nameOf})
 	c.searches.turns, c.jobs.turns = make(chan struct{}, scansAtOnce), make(chan struct{}, scansAtOnce)
 	return c, nil
 }

@@ -34,12 +34,13 @@ type job struct {
 	Request deadletter.Request
 	Query   query  // what it is about
 	Back    string // the link to where it was asked for
+	only    choice // narrows the request's filter; may be nil
 
 	Plan        *deadletter.Plan
 	Done, Total int64
 	By          string // who ran it; empty if nobody did
-	Result      deadletter.Result
 	Err         error
+	outcome
 
 	cancel  context.CancelFunc
 	settled chan struct{} // closed when the work of this stage ends
@@ -122,8 +123,10 @@ func (js *jobs) drop(j *job) {
 	js.recent = slices.DeleteFunc(js.recent, func(other *job) bool { return other == j })
 }
 
+type runFunc func(context.Context, *deadletter.Plan, deadletter.Progress) (outcome, error)
+
 // run carries out the plan that was previewed, once.
-func (js *jobs) run(ctx context.Context, id, by, note string, ended func(deadletter.Result, error)) error {
+func (js *jobs) run(ctx context.Context, id, by, note string, run runFunc) error {
 	js.mu.Lock()
 	defer js.mu.Unlock()
 	j := js.find(withID(id))
@@ -142,9 +145,8 @@ func (js *jobs) run(ctx context.Context, id, by, note string, ended func(deadlet
 	plan := *j.Plan
 	j.By, plan.Request.Note = by, note
 	js.start(ctx, j, running, finished, func(ctx context.Context, progress deadletter.Progress) (func(), error) {
-		result, err := plan.Run(ctx, by, progress)
-		ended(result, err)
-		return func() { j.Result = result; j.expiry.Reset(planLife) }, err
+		o, err := run(ctx, &plan, progress)
+		return func() { j.outcome = o; j.expiry.Reset(planLife) }, err
 	})
 	j.Total = int64(plan.Count)
 	return nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -122,4 +123,34 @@ func TestAMaskThatFailsShowsNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCausesAreThoseOfTheMaskedErrors(t *testing.T) {
+	names := regexp.MustCompile("alice|bob")
+	var unmasked string
+	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+		s.Append(dead, letter("1", "", "no account for alice"))
+		unmasked = s.href(s.get(""), `cause-\w+`)
+	})
+	inBubble(t, console.Config{Mask: func(m broker.Message) (broker.Message, error) {
+		if len(m.Value) > 0 {
+			return m, errors.New("cannot decode")
+		}
+		m.Headers[0].Value = names.ReplaceAll(m.Headers[0].Value, []byte("someone"))
+		return m, nil
+	}}, func(t *testing.T, s *site) {
+		s.Append(dead, letter("0", "junk", "no account for alice"), letter("1", "", "no account for alice"), letter("2", "", "no account for bob"))
+		first := s.get("")
+		assert.Regexp(t, `Causes no account for someone 2 .* \(withheld.*\) 1 `, first.text)
+
+		// A cause's id is a hash, with which anyone could check a guess.
+		for _, p := range append(s.allPages(), s.get("?letter=0/1")) {
+			assert.NotContains(t, p.html, strings.TrimPrefix(unmasked, "?cause="), p.link)
+		}
+		assert.Contains(t, s.get(unmasked).text, " 0 open letters")
+		assert.Contains(t, s.post(redriveAll+"&"+unmasked[1:]).text, "There is nothing to redrive")
+
+		s.press(s.post(redriveAll+"&"+s.href(first, `cause-\w+`)[1:]), "do=run")
+		assert.Equal(t, []string{"1", "2"}, s.sent("orders"))
+	})
 }

@@ -13,6 +13,8 @@ import (
 // is not shown, since a decoder's often quotes its input.
 const withheld = "(withheld: the console's mask failed on this message)"
 
+const withheldCause deadletter.CauseID = 0
+
 // minQuotedKey is the length from which a key in a header is no coincidence.
 const minQuotedKey = 4
 
@@ -38,8 +40,9 @@ func (c *Console) masked(l *deadletter.Letter) *deadletter.Letter {
 	}
 	shown.Error, shown.ErrorType, shown.Stack = told.Error, told.ErrorType, told.Stack
 	shown.Policy, shown.MessageID = told.Policy, told.MessageID
+	shown.Cause = told.Cause // the original's is a hash that would confirm a guess
 	if !ok {
-		shown.Error = withheld
+		shown.Error, shown.Cause = withheld, withheldCause
 	}
 	return &shown
 }
@@ -53,7 +56,7 @@ func (c *Console) mask(m broker.Message) (shown broker.Message, ok bool) {
 	return shown, false
 }
 
-func (c *Console) nameOf(l *deadletter.Letter) index.Name {
-	l = c.masked(l)
+// nameOf is given a masked letter.
+func nameOf(l *deadletter.Letter) index.Name {
 	return index.Name{Pattern: cmp.Or(excerpt(l.Pattern(), maxLine), noError), ErrorType: excerpt(l.ErrorType, maxLine)}
 }

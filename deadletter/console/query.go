@@ -92,14 +92,14 @@ func splitSearch(f deadletter.Filter) (search, deadletter.Filter) {
 	return s, f
 }
 
-// finds looks at a letter as it is shown, or a search would give away what the
+// filter is for letters as they are shown, or a search would give away what the
 // mask hides.
-func (c *Console) finds(s search) func(*deadletter.Letter) bool {
-	f := deadletter.Filter{Error: s.error, MessageID: s.id}
+func (s search) filter() *deadletter.Filter {
+	f := &deadletter.Filter{Error: s.error, MessageID: s.id}
 	if s.key != "" {
 		f.Key = []byte(s.key)
 	}
-	return func(l *deadletter.Letter) bool { return f.Match(c.masked(l)) }
+	return f
 }
 
 const cursorFormat = "%d~%d~%d"

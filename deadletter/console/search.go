@@ -43,7 +43,7 @@ func (c *Console) indexFor(s search) (*index.Index, error) {
 		f = ss.recent[i]
 		ss.recent = slices.Delete(ss.recent, i, i+1)
 	} else {
-		f.Index = index.New(index.Config{Topic: c.cfg.Topic, Keep: c.finds(s), Name: c.nameOf, Turns: ss.turns})
+		f.Index = index.New(index.Config{Topic: c.cfg.Topic, Show: c.masked, Keep: s.filter().Match, Name: nameOf, Turns: ss.turns})
 	}
 	if ss.recent = append(ss.recent, f); len(ss.recent) > maxSearches {
 		ss.recent[0].Close()

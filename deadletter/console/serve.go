@@ -70,7 +70,7 @@ func (c *Console) serve(v *visit) (err error) {
 	case len(r.URL.RawQuery) > maxQuery:
 		return refuse(http.StatusRequestURITooLong, "the query is longer than %d bytes", maxQuery)
 	case c.origins.Check(r) != nil:
-		return refuse(http.StatusForbidden, "the request came from another site")
+		return refuse(http.StatusForbidden, "the request came from another site; if it came through a proxy, have that pass the Host header on")
 	}
 	r.Body = http.MaxBytesReader(v.w, r.Body, maxBody)
 	if err := r.ParseForm(); err != nil {

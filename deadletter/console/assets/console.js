@@ -14,7 +14,7 @@ function inUse(part) {
   const selection = getSelection();
   return (
     (pressed && part.matches(":hover")) ||
-    part.querySelector("tbody tr:hover :is(input, button), input[name=tick]:checked") ||
+    part.querySelector("tbody tr:hover :is(a, button), input[name=tick]:checked") ||
     (!selection.isCollapsed && selection.containsNode(part, true))
   );
 }
@@ -81,8 +81,11 @@ addEventListener("change", ({ target }) => {
   countTicks();
 });
 
+// The button does what it says, even if the options are put back as they were.
 addEventListener("input", ({ target }) => {
-  if (target.closest("#options") && byId("confirm")) byId("confirm").textContent = "Preview with these options";
+  if (target.closest("#options") && byId("confirm")) {
+    Object.assign(byId("confirm"), { textContent: "Preview with these options", value: "revise" });
+  }
 });
 
 addEventListener("keydown", (event) => {

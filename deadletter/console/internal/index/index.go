@@ -24,9 +24,10 @@ const (
 // Config says what an index holds.
 type Config struct {
 	Topic *deadletter.Topic
-	Keep  func(*deadletter.Letter) bool // nil keeps all
-	Name  func(*deadletter.Letter) Name // is asked about the first letter of a cause
-	Turns chan struct{}                 // bounds the indexes that scan at once; may be nil
+	Show  func(*deadletter.Letter) *deadletter.Letter // gives the letter that the rows, Keep and Name see
+	Keep  func(*deadletter.Letter) bool               // nil keeps all
+	Name  func(*deadletter.Letter) Name               // is asked about the first letter of a cause
+	Turns chan struct{}                               // bounds the indexes that scan at once; may be nil
 }
 
 // Index is safe for concurrent use.

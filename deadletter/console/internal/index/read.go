@@ -81,7 +81,7 @@ func (x *Index) sameTopic(spans []broker.Span) (bool, error) {
 		if err != nil && !errors.Is(err, deadletter.ErrNotFound) {
 			return false, err
 		}
-		if err != nil || !read.last.Is(l) {
+		if err != nil || read.last != rowOf(l) {
 			return false, nil
 		}
 		break
@@ -121,9 +121,8 @@ func (x *Index) scan(unread []broker.Span, before int64) error {
 
 // add calls the user's code outside the lock.
 func (x *Index) add(l *deadletter.Letter) error {
-	row := rowOf(l)
-	x.held.partitions[row.Partition] = progress{next: row.Offset + 1, last: row, any: true}
-	if x.cfg.Keep != nil && !x.cfg.Keep(l) {
+	x.held.partitions[l.Message.Partition] = progress{next: l.Message.Offset + 1, last: rowOf(l), any: true}
+	if l = x.cfg.Show(l); x.cfg.Keep != nil && !x.cfg.Keep(l) {
 		return nil
 	}
 	name := x.held.names[l.Cause]
@@ -132,7 +131,7 @@ func (x *Index) add(l *deadletter.Letter) error {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.held.add(row, l, name)
+	x.held.add(rowOf(l), l, name)
 	return nil
 }
 

@@ -32,9 +32,10 @@ func rowOf(l *deadletter.Letter) Row {
 	return Row{Failed: l.Failed.UnixMilli(), Offset: m.Offset, Cause: l.Cause, stamp: m.Time.UnixMilli(), Partition: int32(m.Partition)}
 }
 
-// Is reports whether l is the letter that r was made from.
+// Is reports whether l is the letter that r was made from. It leaves the cause out,
+// which Config.Show may have changed.
 func (r Row) Is(l *deadletter.Letter) bool {
-	r.source = 0
+	r.source, r.Cause = 0, l.Cause
 	return r == rowOf(l)
 }
 

@@ -1,0 +1,117 @@
+package mqtt
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// Config says how to reach a broker. Only URL is required.
+type Config struct {
+	// URL is "host", "host:port", or either after mqtt:// or tcp://, or for TLS after
+	// mqtts://, ssl:// or tls://. The port defaults to 1883, or 8883 with TLS. It may
+	// hold "user:password@".
+	URL string
+
+	// TLS turns on TLS whatever the URL's scheme; with Certificates it is mutual. An
+	// empty ServerName is the URL's host.
+	TLS *tls.Config
+
+	// Username and Password log in, unless the URL does.
+	Username, Password string
+
+	// Member tells apart the processes of one group, and must be the same after a
+	// restart: it names the sessions that hold a process's messages. A process that
+	// starts with the Member of a running one stops that one. Default "0".
+	Member string
+
+	// Retire makes the member's sessions take no new messages, while it still handles
+	// those that they hold. Run a member so until it is idle before you remove it.
+	Retire bool
+
+	// ClientID begins every client id, and so names sessions as Member does. Default
+	// "mulligan".
+	ClientID string
+
+	// QoS is that of subscriptions: 1, 2 or [AtMostOnce]. A broker that grants less
+	// is refused. Default 1. Writes always have QoS 1, because at QoS 2 a broker need
+	// not know yet that a topic has no subscriber, and Mosquitto never says so.
+	QoS int
+
+	// SessionExpiry is how long the broker keeps the messages of a member that is
+	// away: a second or more, or [EndsWithConnection]. Default 7 days.
+	SessionExpiry time.Duration
+
+	// ReceiveMaximum is how many messages of one filter the broker may send ahead of
+	// their acknowledgement, up to 65,535. The rest wait in the broker's queue, which
+	// drops messages when it is full. Default 10,000.
+	ReceiveMaximum int
+
+	// MaxUnackedBytes is about the most memory that those messages take. Beyond it
+	// the connection is not read. Default 64 MiB.
+	MaxUnackedBytes int
+
+	// KeepAlive is twice the time between pings. A link that is silent for one and a
+	// half times as long is replaced. Default 10 s.
+	KeepAlive time.Duration
+
+	// AllowNoSubscribers lists the topics, or filters, where a write counts as done
+	// although the broker says that nobody subscribes, and so has dropped it.
+	AllowNoSubscribers []string
+}
+
+const (
+	// AtMostOnce is the QoS of a subscription with QoS 0, whose messages are lost if
+	// the process or its connection ends before they are handled.
+	AtMostOnce = -1
+
+	// EndsWithConnection is the SessionExpiry of a session that loses what is
+	// unacknowledged when its connection ends, and what is published until the next.
+	EndsWithConnection time.Duration = -1
+)
+
+func (c Config) withDefaults() Config {
+	c.Member = cmp.Or(c.Member, firstMember)
+	c.ClientID = cmp.Or(c.ClientID, "mulligan")
+	c.QoS = cmp.Or(c.QoS, 1)
+	c.SessionExpiry = cmp.Or(c.SessionExpiry, 7*24*time.Hour)
+	c.ReceiveMaximum = cmp.Or(c.ReceiveMaximum, 10_000)
+	c.MaxUnackedBytes = cmp.Or(c.MaxUnackedBytes, 64<<20)
+	c.KeepAlive = cmp.Or(c.KeepAlive, 10*time.Second)
+	c.AllowNoSubscribers = slices.Clone(c.AllowNoSubscribers)
+	return c
+}
+
+// check returns every mistake in c, other than in how it reaches the broker.
+func (c Config) check() error {
+	errs := []error{checkName("Member", c.Member), checkName("ClientID", c.ClientID)}
+	need := func(ok bool, field string, value any, want string) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("%s is %v; it must be %s", field, value, want))
+		}
+	}
+	need(c.QoS == 1 || c.QoS == 2 || c.QoS == AtMostOnce, "QoS", c.QoS, "1, 2 or mqtt.AtMostOnce")
+	need(c.SessionExpiry == EndsWithConnection || c.SessionExpiry >= time.Second, "SessionExpiry", c.SessionExpiry,
+		"1s or more, since a session that expires at once loses its messages; mqtt.EndsWithConnection asks for that")
+	need(c.ReceiveMaximum > 0 && c.ReceiveMaximum <= math.MaxUint16, "ReceiveMaximum", c.ReceiveMaximum, "between 1 and 65535")
+	need(c.MaxUnackedBytes > 0, "MaxUnackedBytes", c.MaxUnackedBytes, "above 0")
+	need(c.KeepAlive >= time.Second && c.KeepAlive <= 18*time.Hour, "KeepAlive", c.KeepAlive, "between 1s and 18h")
+	for _, filter := range c.AllowNoSubscribers {
+		if err := checkFilter(filter); err != nil {
+			errs = append(errs, fmt.Errorf("AllowNoSubscribers: %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// qos is the level on the wire.
+func (c Config) qos() byte { return byte(max(c.QoS, 0)) }
+
+// expiry is the interval on the wire, where the longest means for ever.
+func (c Config) expiry() time.Duration {
+	return min(max(c.SessionExpiry, 0), math.MaxUint32*time.Second)
+}

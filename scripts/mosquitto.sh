@@ -1,0 +1,214 @@
+#!/usr/bin/env bash
+# Runs Eclipse Mosquitto on loopback, for tests and trials.
+set -euo pipefail
+
+usage() {
+	cat <<'END'
+Usage: scripts/mosquitto.sh COMMAND [--port BASE] [--set 'OPTION VALUE']...
+
+  start     start an empty broker, and print what "env" prints
+  stop      stop the broker and delete its data
+  env       print the variables by which the tests find the broker
+  restart   shut the broker down cleanly, and start it with its data
+  crash     end the broker with SIGKILL, and start it with what it had saved
+
+  --port BASE   which broker; it uses the 4 ports from BASE (default 18830),
+                and the tests start more brokers in the 40 ports from BASE
+  --set LINE    for start: a line for mosquitto.conf
+
+It listens on 127.0.0.1 at:
+  BASE     plain text
+  BASE+1   plain text, as "app" with the password "test-only", who may not use
+           the topics under forbidden/
+  BASE+2   TLS
+  BASE+3   mutual TLS
+
+It queues 1,000,000 messages for a session, where Mosquitto's default is 1,000,
+and takes packets of up to 1,000,000 bytes.
+
+Needs OpenSSL, and either mosquitto on the PATH or micromamba to install it.
+Downloads, data and logs go to $MULLIGAN_CACHE (default ~/.cache/mulligan).
+
+Example:
+  eval "$(scripts/mosquitto.sh start)"
+  go test ./integration_test/mqtt
+  scripts/mosquitto.sh stop
+END
+}
+
+die() {
+	echo "mosquitto.sh: $*" >&2
+	exit 1
+}
+
+# Offsets from the base port.
+readonly PLAIN=0 LOGIN=1 TLS=2 MTLS=3
+
+listening() { (exec 3<>"/dev/tcp/127.0.0.1/$((base + $1))") 2>/dev/null; }
+
+# running checks the command line too, because process ids are reused.
+running() { [[ -f $dir/pid && $(ps -ww -o args= -p "$(cat "$dir/pid")") == *"$dir/mosquitto.conf"* ]]; }
+
+download() {
+	command -v mosquitto >/dev/null && return
+	command -v micromamba >/dev/null || die "install Mosquitto 2, or micromamba to have it downloaded"
+	echo "Downloading Mosquitto" >&2
+	if ! micromamba create -y -q -p "$installed" --override-channels -c conda-forge 'mosquitto=2.0' >&2; then
+		rm -rf "$installed"
+		die "could not download Mosquitto"
+	fi
+}
+
+make_certificates() (
+	mkdir "$dir/certs"
+	cd "$dir/certs"
+	local name new=(openssl req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
+	"${new[@]}" -x509 -days 30 -subj /CN=mulligan-test-ca -keyout ca.key -out ca.pem
+	for name in server client; do
+		"${new[@]}" -subj "/CN=mulligan-test-$name" -keyout $name.key -out $name.csr
+		openssl x509 -req -sha256 -days 30 -in $name.csr -CA ca.pem -CAkey ca.key -CAcreateserial -out $name.pem \
+			-extfile <(echo "subjectAltName=IP:127.0.0.1,DNS:localhost")
+	done
+) 2>"$dir/openssl.log"
+
+configuration() {
+	local offset
+	cat <<END
+per_listener_settings true
+user $(id -un)
+persistence true
+persistence_location $dir/
+max_queued_messages 1000000
+max_packet_size 1000000
+$settings
+listener $((base + PLAIN)) 127.0.0.1
+allow_anonymous true
+
+listener $((base + LOGIN)) 127.0.0.1
+password_file $dir/passwords
+acl_file $dir/acl
+END
+	for offset in $TLS $MTLS; do
+		cat <<END
+
+listener $((base + offset)) 127.0.0.1
+allow_anonymous true
+cafile $dir/certs/ca.pem
+certfile $dir/certs/server.pem
+keyfile $dir/certs/server.key
+END
+	done
+	echo "require_certificate true"
+}
+
+launch() {
+	local deadline=$((SECONDS + 30))
+	nohup mosquitto -c "$dir/mosquitto.conf" </dev/null >>"$dir/log" 2>&1 &
+	echo $! >"$dir/pid"
+	until listening $MTLS; do
+		sleep 0.05
+		if ! kill -0 $! 2>/dev/null || ((SECONDS > deadline)); then
+			tail -n 30 "$dir/log" >&2
+			die "the broker did not start"
+		fi
+	done
+}
+
+end() {
+	local deadline=$((SECONDS + 60))
+	running || return 0
+	kill "-$1" "$(cat "$dir/pid")"
+	while running || listening $PLAIN; do
+		((SECONDS < deadline)) || die "the broker still runs 60 s after SIG$1"
+		sleep 0.05
+	done
+}
+
+start() {
+	local offset
+	command -v openssl >/dev/null || die "OpenSSL (openssl) is needed"
+	for offset in $PLAIN $LOGIN $TLS $MTLS; do
+		if listening "$offset"; then
+			die "127.0.0.1:$((base + offset)) is in use; stop that broker, or choose another --port"
+		fi
+	done
+	mkdir -p "$cache"
+	download
+	stop
+	umask 077
+	mkdir "$dir"
+	trap stop EXIT
+	make_certificates
+	mosquitto_passwd -c -b "$dir/passwords" app test-only >&2
+	printf 'user app\ntopic deny forbidden/#\ntopic readwrite #\n' >"$dir/acl"
+	configuration >"$dir/mosquitto.conf"
+	echo "Starting Mosquitto in $dir" >&2
+	launch
+	trap - EXIT
+	print_env
+}
+
+stop() {
+	end KILL
+	rm -rf "$dir"
+}
+
+print_env() {
+	printf 'export MULLIGAN_MQTT_%s=%q\n' \
+		URL "mqtt://127.0.0.1:$((base + PLAIN))" \
+		LOGIN_URL "mqtt://127.0.0.1:$((base + LOGIN))" \
+		TLS_URL "mqtts://127.0.0.1:$((base + TLS))" \
+		MTLS_URL "mqtts://127.0.0.1:$((base + MTLS))" \
+		CERTS "$dir/certs" \
+		PORT "$base"
+}
+
+command='' base=18830 settings=''
+while (($#)); do
+	case $1 in
+	-h | --help | help)
+		usage
+		exit
+		;;
+	--port | --set)
+		(($# > 1)) || die "$1 needs a value"
+		if [[ $1 == --port ]]; then base=$2; else settings+=$2$'\n'; fi
+		shift
+		;;
+	start | stop | env | restart | crash) command=$1 ;;
+	*) die "unknown argument '$1'; see --help" ;;
+	esac
+	shift
+done
+if [[ -z $command ]]; then
+	usage >&2
+	exit 2
+fi
+if ! [[ $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65495)); then
+	die "--port must be between 1024 and 65495"
+fi
+[[ -z $settings || $command == start ]] || die "only start takes --set"
+
+cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
+[[ $cache == /* ]] || cache=$PWD/$cache
+installed=$cache/mosquitto
+dir=$cache/mosquitto-$base
+PATH=$PATH:/usr/sbin:$installed/sbin:$installed/bin
+
+if [[ $command != start && $command != stop ]]; then
+	[[ -f $dir/mosquitto.conf ]] || die "no broker was started at port $base"
+fi
+
+case $command in
+start) start ;;
+stop) stop ;;
+env) print_env ;;
+restart)
+	end TERM
+	launch
+	;;
+crash)
+	end KILL
+	launch
+	;;
+esac

@@ -128,7 +128,7 @@ func TestAMaskThatFailsShowsNothing(t *testing.T) {
 func TestCausesAreThoseOfTheMaskedErrors(t *testing.T) {
 	names := regexp.MustCompile("alice|bob")
 	var unmasked string
-	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+	inBubble(t, console.Config{}, func(_ *testing.T, s *site) {
 		s.Append(dead, letter("1", "", "no account for alice"))
 		unmasked = s.href(s.get(""), `cause-\w+`)
 	})

@@ -66,7 +66,9 @@ func TestLettersOfAGroupThatIsGoneAreRefused(t *testing.T) {
 		assert.Zero(s, plan.Count)
 		require.Len(s, plan.Refused, 1)
 		assert.Contains(s, plan.Refused[0].Reason, `"billing", no longer reads "T"`)
-		assert.Equal(s, 1, s.plan(deadletter.Request{Action: deadletter.Redrive, Force: true}).Count)
+		forced := s.plan(deadletter.Request{Action: deadletter.Redrive, Force: true})
+		assert.Equal(s, 1, forced.Count)
+		assert.Contains(s, forced.Warnings[0], "no other Mulligan group will handle")
 	})
 }
 

@@ -92,6 +92,8 @@ func (p *planner) warnOf(d Destination, t *target) {
 		p.warn("no group is known to read %q", d.Topic)
 	case d.Group == "":
 		p.warn("copies to %q are addressed to nobody, so every group that reads it will handle them: %s", d.Topic, others)
+	case !slices.Contains(d.Readers, d.Group):
+		p.warn("%q does not read %q, and no other Mulligan group will handle its copies; it is read by %s", d.Group, d.Topic, others)
 	case others != "":
 		p.warn("%q is also read by %s; Mulligan groups pass over the copies, and any other will handle them too", d.Topic, others)
 	}

@@ -1,0 +1,82 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// writes is how far a decision's writes have got.
+type writes struct {
+	copying, copied bool
+	unsent          []string // the topics of notifications
+	unconfirmed     int
+}
+
+func (w *writes) confirmed() bool { return len(w.unsent) == 0 && w.unconfirmed == 0 }
+
+func (c *checker) copying(d *delivery, ev *Event) {
+	t := c.troubleOf(d)
+	if t.step == nil || !t.step.moves() || t.step.Topic != ev.Topic || t.copying {
+		c.blame(Write, "is copied to %s with no decision to do so", ev.Topic)
+		return
+	}
+	t.copying, d.left = true, true
+	if c.reader(ev.Topic) >= 0 {
+		c.movers[copyIn{ev.Topic, d.id}] = d.route
+	}
+	switch {
+	case ev.Key != d.record.Key:
+		c.blame(Write, "is copied with another key")
+	case !t.narrow(func(x tally) bool { return x.failures == ev.Failures && x.String() == ev.Counts }):
+		c.blame(Write, "is copied with %d failures and counts %s, not %d and %v", ev.Failures, ev.Counts, t.tallies[0].failures, t.tallies[0])
+	case t.step.Action == MoveToRetry && (ev.Due == 0 || time.Duration(t.due-ev.Due) > c.Slack):
+		c.blame(Early, "is copied with a due time that is too soon")
+	}
+}
+
+func (t tally) String() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(t.counts), "[]"), " ", ",")
+}
+
+func (c *checker) publishing(d *delivery, ev *Event) {
+	t := c.troubleOf(d)
+	i := slices.Index(t.unsent, ev.Topic)
+	if t.step == nil || i < 0 {
+		c.blame(Write, "has a notification in %s with no decision to publish", ev.Topic)
+		return
+	}
+	if t.step.moves() && !t.copied {
+		c.blame(Write, "has a notification sent before its copy is confirmed")
+	}
+	t.unsent = slices.Delete(t.unsent, i, i+1)
+	t.unconfirmed++
+}
+
+func (c *checker) written(d *delivery, ev *Event) {
+	t := c.troubleOf(d)
+	switch {
+	case ev.Err != "" || t.step == nil:
+		return
+	case ev.Kind == Published:
+		t.unconfirmed--
+	case t.copying:
+		if t.copied = true; c.reader(ev.Topic) < 0 {
+			c.meet(d.id).movedTo = ev.Topic
+		}
+	}
+	c.conclude(d)
+}
+
+// conclude settles a delivery if its decision does that and is carried out.
+func (c *checker) conclude(d *delivery) {
+	switch {
+	case !d.confirmed():
+	case d.step.Action == Skip:
+		c.meet(d.id).skipped = true
+		c.settle(d)
+	case d.copied:
+		c.settle(d)
+	}
+}

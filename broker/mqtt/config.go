@@ -24,9 +24,13 @@ type Config struct {
 	// Username and Password log in, unless the URL does.
 	Username, Password string
 
-	// Member tells apart the processes of one group, and must be the same after a
-	// restart: it names the sessions that hold a process's messages. A process that
-	// starts with the Member of a running one stops that one. Default "0".
+	// Member makes the processes of a group share its messages. Each needs its own,
+	// and the same after a restart: it names the sessions that hold the process's
+	// messages. A process that starts with the Member of a running one stops that one.
+	//
+	// Without it a process has the sessions of Member "0", and gets every message.
+	// That is the default because Mosquitto 2.0 forgets shared subscriptions, and not
+	// plain ones, when it restarts.
 	Member string
 
 	// Retire makes the member's sessions take no new messages, while it still handles
@@ -75,7 +79,6 @@ const (
 )
 
 func (c Config) withDefaults() Config {
-	c.Member = cmp.Or(c.Member, firstMember)
 	c.ClientID = cmp.Or(c.ClientID, "mulligan")
 	c.QoS = cmp.Or(c.QoS, 1)
 	c.SessionExpiry = cmp.Or(c.SessionExpiry, 7*24*time.Hour)
@@ -88,7 +91,7 @@ func (c Config) withDefaults() Config {
 
 // check returns every mistake in c, other than in how it reaches the broker.
 func (c Config) check() error {
-	errs := []error{checkName("Member", c.Member), checkName("ClientID", c.ClientID)}
+	errs := []error{checkName("Member", c.member()), checkName("ClientID", c.ClientID)}
 	need := func(ok bool, field string, value any, want string) {
 		if !ok {
 			errs = append(errs, fmt.Errorf("%s is %v; it must be %s", field, value, want))
@@ -107,6 +110,8 @@ func (c Config) check() error {
 	}
 	return errors.Join(errs...)
 }
+
+func (c Config) member() string { return cmp.Or(c.Member, firstMember) }
 
 // qos is the level on the wire.
 func (c Config) qos() byte { return byte(max(c.QoS, 0)) }

@@ -18,9 +18,6 @@ import (
 const (
 	// A message takes about this much memory beyond its bytes, and so does a header.
 	messageOverhead, headerOverhead = 1024, 48
-
-	subscribeTimeout = 10 * time.Second
-	sendNoRetained   = 2 // as a shared subscription never does
 )
 
 // delivery is what it takes to acknowledge a message.
@@ -43,13 +40,16 @@ type feed struct {
 	flowing chan struct{} // closed once the subscription is known to stand
 	flow    func()
 
-	warned bool   // of QoS 0; owned by the reader
-	acks   []byte // owned by ack
+	todo   []change // not yet answered; owned by the reader
+	warned bool     // of QoS 0; owned by the reader
+	acks   []byte   // owned by ack
 }
 
 func startFeed(m *member, conn *mqttconn.Conn, in *queue.Inbox[delivery], claim int) *feed {
 	f := &feed{member: m, conn: conn, inbox: in, claim: claim, filter: in.Claims()[claim].Topic, held: newGate(m.cfg.MaxUnackedBytes), flowing: make(chan struct{})}
 	f.flow = sync.OnceFunc(func() { close(f.flowing) })
+	f.todo = f.changes()
+	f.ask(math.MaxUint16)
 	opened := time.Now()
 	conn.Start(f.receive)
 	f.watch.Go(func() {
@@ -72,36 +72,6 @@ func (f *feed) lost() error {
 	return why
 }
 
-// subscribe asks even in a resumed session, which may have ended before it had
-// asked, or have another QoS. The answer then comes behind the session's backlog,
-// so a first message ends the wait, and a refusal may end the connection later.
-func (f *feed) subscribe(ctx context.Context) error {
-	if err := f.ask(math.MaxUint16); err != nil {
-		return err
-	}
-	select {
-	case <-f.flowing:
-		return nil
-	case <-f.conn.Context().Done():
-		return f.lost()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(subscribeTimeout):
-		return fmt.Errorf("no answer within %v", subscribeTimeout)
-	}
-}
-
-func (f *feed) ask(id uint16) error {
-	cfg, options := &f.member.cfg, packets.SubOptions{Topic: f.filter, RetainHandling: sendNoRetained}
-	if options.QoS = cfg.qos(); f.conn.Shared {
-		options.Topic = "$share/" + f.member.req.Group + "/" + f.filter
-	}
-	if cfg.Retire {
-		return f.conn.Send(&packets.Unsubscribe{PacketID: id, Topics: []string{options.Topic}})
-	}
-	return f.conn.Send(&packets.Subscribe{PacketID: id, Subscriptions: []packets.SubOptions{options}})
-}
-
 func (f *feed) receive(packet packets.Packet) error {
 	switch p := packet.(type) {
 	case *packets.Publish:
@@ -111,30 +81,11 @@ func (f *feed) receive(packet packets.Packet) error {
 		// PUBREC went out when the message was settled, perhaps from an earlier process.
 		f.conn.SendBytes(appendAck(nil, packets.PUBCOMP, p.PacketID))
 	case *packets.Suback:
-		return f.answered(p.PacketID, p.Reasons, p.Properties, f.member.cfg.qos())
+		return f.answered(p.PacketID, p.Reasons, p.Properties)
 	case *packets.Unsuback:
-		return f.answered(p.PacketID, p.Reasons, p.Properties, 0)
+		return f.answered(p.PacketID, p.Reasons, p.Properties)
 	}
 	return nil
-}
-
-func (f *feed) answered(id uint16, codes []byte, p *packets.Properties, least byte) error {
-	switch {
-	case len(codes) != 1:
-		return fmt.Errorf("the broker gave %d answers to one subscription", len(codes))
-	case codes[0] == mqttconn.IDInUse && id > 1: // some brokers mix up our ids with those of their deliveries
-		return f.ask(id - 1)
-	case codes[0] < least:
-		return queue.Final(f.member.lowerQoS(codes[0]))
-	case codes[0] < mqttconn.Failure:
-		f.flow()
-		return nil
-	}
-	reason := mqttconn.NewReason(codes[0], p)
-	if !reason.Passing() {
-		return queue.Final(reason)
-	}
-	return reason
 }
 
 func (f *feed) push(p *packets.Publish) {

@@ -36,8 +36,8 @@ func (m *member) notify(kind broker.NoticeKind, topic string, err error) {
 
 // clientID names a session, so a change to it strands every user's messages.
 func (m *member) clientID(filter string) string {
-	sum := sha256.Sum256([]byte(m.req.Group + "/" + m.cfg.Member + "/" + filter))
-	return fmt.Sprintf("%s-%s-%s-%x", m.cfg.ClientID, m.req.Group, m.cfg.Member, sum[:6])
+	sum := sha256.Sum256([]byte(m.req.Group + "/" + m.cfg.member() + "/" + filter))
+	return fmt.Sprintf("%s-%s-%s-%x", m.cfg.ClientID, m.req.Group, m.cfg.member(), sum[:6])
 }
 
 func (m *member) connect(ctx context.Context, in *queue.Inbox[delivery]) (queue.Link[delivery], error) {
@@ -74,7 +74,7 @@ func (m *member) open(ctx context.Context, in *queue.Inbox[delivery], claim int)
 	m.known[filter] = true
 
 	f := startFeed(m, conn, in, claim)
-	if err := f.subscribe(ctx); err != nil {
+	if err := f.subscribed(ctx); err != nil {
 		f.close(ctx)
 		return nil, err
 	}
@@ -91,8 +91,8 @@ func (m *member) accept(conn *mqttconn.Conn, filter string) error {
 		return m.lowerQoS(conn.MaxQoS)
 	case !conn.Wildcards && hasWildcard(filter):
 		return errors.New("the broker has no wildcard subscriptions; list the topics by name")
-	case !conn.Shared && m.cfg.Member != firstMember:
-		return fmt.Errorf("the broker has no shared subscriptions, so Member %q would get every message that the others get; run one process, and leave Member unset", m.cfg.Member)
+	case !conn.Shared && m.cfg.member() != firstMember:
+		return fmt.Errorf("the broker has no shared subscriptions, so Member %q would get every message that the others get; run one process, and leave Member unset", m.cfg.member())
 	case len(m.req.Destinations) > 0:
 		return confirmsWrites(conn)
 	}
@@ -108,7 +108,7 @@ func (m *member) lowerQoS(granted byte) error {
 }
 
 func (m *member) takenOver(sign error) error {
-	return queue.Final(fmt.Errorf("another process has taken over as Member %q of group %q; give each process a Member of its own: %w", m.cfg.Member, m.req.Group, sign))
+	return queue.Final(fmt.Errorf("another process has taken over as Member %q of group %q; give each process a Member of its own: %w", m.cfg.member(), m.req.Group, sign))
 }
 
 // link has a feed for each claim. MQTT acknowledges in order, so on one connection

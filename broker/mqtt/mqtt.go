@@ -4,7 +4,7 @@
 //	defer b.Close()
 //
 // A consumer's topics are filters, and may have wildcards. Each has a connection
-// and a persistent session of its own, in a subscription that the group shares.
+// and a persistent session of its own. Processes with a Member share the messages.
 // A message is acknowledged once it and all before it are settled.
 //
 // A topic keeps nothing unless a session subscribes to it, so send dead letters

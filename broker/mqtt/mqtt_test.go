@@ -75,7 +75,7 @@ func TestConformance(t *testing.T) {
 		t.Helper()
 		url := mqtttest.Start(t, offering(func(p *packets.Properties) { p.MaximumPacketSize = maxBytes }))
 		return brokertest.Fixture{
-			Broker: mqtttest.Open(t, mqtt.Config{URL: url}), Peer: mqtttest.Open(t, mqtt.Config{URL: url, Member: "1"}),
+			Broker: mqtttest.Open(t, mqtt.Config{URL: url, Member: "0"}), Peer: mqtttest.Open(t, mqtt.Config{URL: url, Member: "1"}),
 			MaxBytes: maxBytes, CreateTopic: func(string, int) {},
 		}
 	})
@@ -116,7 +116,7 @@ func TestABrokerThatWouldLoseMessagesIsRefusedUnlessAskedForByName(t *testing.T)
 	}
 }
 
-func TestTheSubscriptionIsSharedWhereTheBrokerCan(t *testing.T) {
+func TestAMembersSubscriptionIsSharedWhereTheBrokerCan(t *testing.T) {
 	t.Parallel()
 	for want, has := range map[string]byte{"$share/g/a/#": 1, "a/#": 0} {
 		q, asked := offering(func(p *packets.Properties) { p.SharedSubAvailable, p.SharedSubAvailableFlag = has, true }), make(chan string, 2)
@@ -129,7 +129,7 @@ func TestTheSubscriptionIsSharedWhereTheBrokerCan(t *testing.T) {
 			}
 			return nil
 		}
-		mqtttest.Keep(t, start(t, mqtt.Config{}, q), "a/#")
+		mqtttest.Keep(t, start(t, mqtt.Config{Member: "0"}, q), "a/#")
 		assert.Equal(t, "mulligan-g-0-3a3f451f1126", <-asked, "another id would strand every existing session")
 		assert.Equal(t, want, <-asked)
 	}

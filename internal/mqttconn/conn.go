@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -36,6 +37,7 @@ type Conn struct {
 	Offer
 
 	socket    net.Conn
+	raw       syscall.RawConn
 	in        *bufio.Reader
 	keepAlive time.Duration
 	live      context.Context
@@ -203,5 +205,6 @@ type watched struct{ *Conn }
 
 func (w watched) Read(p []byte) (int, error) {
 	w.expectLife()
+	quickAck(w.raw)
 	return w.socket.Read(p)
 }

@@ -82,6 +82,9 @@ func (d *Dialer) open(c *Conn, s Session) error {
 		<-c.live.Done()
 		socket.Close() // not through TLS, whose goodbye would wait for a silent link
 	})
+	if c.raw, err = socket.(*net.TCPConn).SyscallConn(); err != nil {
+		return err
+	}
 	if c.socket = socket; d.TLS != nil {
 		c.socket = tls.Client(socket, d.TLS)
 	}
@@ -105,7 +108,9 @@ func (d *Dialer) open(c *Conn, s Session) error {
 	if _, err = encoded.WriteTo(c.socket); err == nil {
 		answer, err = readConnack(c.in)
 	}
-	if err != nil {
+	if tlsRefused(err) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w (is it an MQTT 5 listener, and is TLS on at both ends or at neither?)", err)
 	}
 	if answer.ReasonCode >= Failure {
@@ -153,12 +158,16 @@ func readConnack(in *bufio.Reader) (*packets.Connack, error) {
 
 // classify marks the failures that only an operator can cure.
 func classify(err error) error {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	op, _ := errors.AsType[*net.OpError](err)
-	reason, refused := errors.AsType[Reason](err)
-	if untrusted || notTLS || op != nil && op.Op == "remote error" || refused && !reason.Passing() {
+	if reason, refused := errors.AsType[Reason](err); notTLS || tlsRefused(err) || refused && !reason.Passing() {
 		return queue.Refused(err)
 	}
 	return err
+}
+
+// tlsRefused reports whether either end refused the other, as over a certificate.
+func tlsRefused(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	op, _ := errors.AsType[*net.OpError](err)
+	return untrusted || op != nil && op.Op == "remote error"
 }

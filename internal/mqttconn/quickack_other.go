@@ -1,0 +1,7 @@
+//go:build !linux
+
+package mqttconn
+
+import "syscall"
+
+func quickAck(syscall.RawConn) {}

@@ -12,16 +12,17 @@ Usage: scripts/mosquitto.sh COMMAND [--port BASE] [--set 'OPTION VALUE']...
   restart   shut the broker down cleanly, and start it with its data
   crash     end the broker with SIGKILL, and start it with what it had saved
 
-  --port BASE   which broker; it uses the 4 ports from BASE (default 18830),
+  --port BASE   which broker; it uses the 3 ports from BASE (default 18830),
                 and the tests start more brokers in the 40 ports from BASE
   --set LINE    for start: a line for mosquitto.conf
 
 It listens on 127.0.0.1 at:
   BASE     plain text
-  BASE+1   plain text, as "app" with the password "test-only", who may not use
-           the topics under forbidden/
-  BASE+2   TLS
-  BASE+3   mutual TLS
+  BASE+1   TLS
+  BASE+2   mutual TLS
+
+Anyone may connect with no login, or as "app" with the password "test-only", who
+may not use the topics under forbidden/.
 
 It queues 1,000,000 messages for a session, where Mosquitto's default is 1,000,
 and takes packets of up to 1,000,000 bytes.
@@ -42,7 +43,7 @@ die() {
 }
 
 # Offsets from the base port.
-readonly PLAIN=0 LOGIN=1 TLS=2 MTLS=3
+readonly PLAIN=0 TLS=1 MTLS=2
 
 listening() { (exec 3<>"/dev/tcp/127.0.0.1/$((base + $1))") 2>/dev/null; }
 
@@ -71,28 +72,25 @@ make_certificates() (
 	done
 ) 2>"$dir/openssl.log"
 
+# No per_listener_settings: with it, Mosquitto keeps nothing for a client that is away.
 configuration() {
 	local offset
 	cat <<END
-per_listener_settings true
 user $(id -un)
 persistence true
 persistence_location $dir/
 max_queued_messages 1000000
 max_packet_size 1000000
-$settings
-listener $((base + PLAIN)) 127.0.0.1
 allow_anonymous true
-
-listener $((base + LOGIN)) 127.0.0.1
 password_file $dir/passwords
 acl_file $dir/acl
+$settings
+listener $((base + PLAIN)) 127.0.0.1
 END
 	for offset in $TLS $MTLS; do
 		cat <<END
 
 listener $((base + offset)) 127.0.0.1
-allow_anonymous true
 cafile $dir/certs/ca.pem
 certfile $dir/certs/server.pem
 keyfile $dir/certs/server.key
@@ -127,7 +125,7 @@ end() {
 start() {
 	local offset
 	command -v openssl >/dev/null || die "OpenSSL (openssl) is needed"
-	for offset in $PLAIN $LOGIN $TLS $MTLS; do
+	for offset in $PLAIN $TLS $MTLS; do
 		if listening "$offset"; then
 			die "127.0.0.1:$((base + offset)) is in use; stop that broker, or choose another --port"
 		fi
@@ -140,7 +138,8 @@ start() {
 	trap stop EXIT
 	make_certificates
 	mosquitto_passwd -c -b "$dir/passwords" app test-only >&2
-	printf 'user app\ntopic deny forbidden/#\ntopic readwrite #\n' >"$dir/acl"
+	# A pattern, because after a restart other rules deny an anonymous client that is away.
+	printf 'pattern readwrite #\nuser app\ntopic deny forbidden/#\n' >"$dir/acl"
 	configuration >"$dir/mosquitto.conf"
 	echo "Starting Mosquitto in $dir" >&2
 	launch
@@ -156,7 +155,6 @@ stop() {
 print_env() {
 	printf 'export MULLIGAN_MQTT_%s=%q\n' \
 		URL "mqtt://127.0.0.1:$((base + PLAIN))" \
-		LOGIN_URL "mqtt://127.0.0.1:$((base + LOGIN))" \
 		TLS_URL "mqtts://127.0.0.1:$((base + TLS))" \
 		MTLS_URL "mqtts://127.0.0.1:$((base + MTLS))" \
 		CERTS "$dir/certs" \

@@ -1,0 +1,109 @@
+package amqp
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/mulligan/mulligan/broker"
+)
+
+// Config says how to reach a virtual host. Only URLs is required.
+type Config struct {
+	// URLs are the nodes of one cluster, which are tried in turn:
+	// "amqp://user:password@host:5672/vhost", or "amqps://…" for TLS. All but the
+	// host may be left out. One entry may list several URLs, or one URL several
+	// hosts, with commas. The query may have heartbeat=SECONDS, and
+	// auth_mechanism=external to log in by the client's certificate.
+	URLs []string
+
+	// Username and Password replace those in the URLs. With none anywhere, both
+	// are "guest".
+	Username, Password string
+
+	// TLS is for amqps URLs; with Certificates it is mutual. An empty ServerName is
+	// each node's host. Default the system's authorities.
+	TLS *tls.Config
+
+	// ClientID names the connections in the broker's logs and lists. Default
+	// "mulligan".
+	ClientID string
+
+	// CreateTopics creates missing sources and destinations when a consumer starts,
+	// as durable quorum queues with no delivery limit. Without it, a missing queue
+	// is an error.
+	CreateTopics bool
+
+	// Routes sends the writes to some topics through an exchange. Every other
+	// write goes straight to the queue of its topic's name.
+	Routes map[string]Route
+
+	// Prefetch is the most messages of each queue that a consumer holds unsettled,
+	// whether running, waiting or in line. Default 256.
+	Prefetch int
+
+	// DeliveryLimit is the lowest delivery limit among the quorum queues that are
+	// read. Such a queue drops a message that was delivered more often, and each
+	// restart counts against all that were prefetched. So a message that has used
+	// three quarters of the limit is published anew, to the back of its queue.
+	// Default 20, as RabbitMQ's; [NoDeliveryLimit] turns that off.
+	DeliveryLimit int
+
+	// KeyHeader is the header that holds a message's key. Without that header,
+	// the key is the routing key. Default [broker.HeaderKey].
+	KeyHeader string
+
+	// Heartbeat is the timeout that is proposed to the broker, in whole seconds. A
+	// link that is silent for one and a half times as long is given up. Default 10 s.
+	Heartbeat time.Duration
+}
+
+// NoDeliveryLimit is the DeliveryLimit for queues that have none, or that are
+// meant to dead-letter a message at theirs.
+const NoDeliveryLimit = -1
+
+// Route is where the writes to a topic are published.
+type Route struct{ Exchange, RoutingKey string }
+
+// maxName is the most bytes in a name, a header's key or a text property.
+const maxName = math.MaxUint8
+
+func (c Config) withDefaults() Config {
+	c.ClientID = cmp.Or(c.ClientID, "mulligan")
+	c.Prefetch = cmp.Or(c.Prefetch, 256)
+	c.DeliveryLimit = cmp.Or(c.DeliveryLimit, 20)
+	c.KeyHeader = cmp.Or(c.KeyHeader, broker.HeaderKey)
+	c.Heartbeat = cmp.Or(c.Heartbeat, 10*time.Second)
+	c.Routes = maps.Clone(c.Routes)
+	return c
+}
+
+func (c Config) check() error {
+	var errs []error
+	refuse := func(wrong bool, format string, args ...any) {
+		if wrong {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	refuse(c.Prefetch < 1 || c.Prefetch > math.MaxUint16, "Prefetch is %d; it must be between 1 and 65535", c.Prefetch)
+	refuse(c.DeliveryLimit < NoDeliveryLimit, "DeliveryLimit is %d; it must be positive, or NoDeliveryLimit", c.DeliveryLimit)
+	refuse(c.Heartbeat < time.Second || c.Heartbeat > math.MaxUint16*time.Second, "Heartbeat is %v; it must be between 1s and 18h", c.Heartbeat)
+	refuse(len(c.KeyHeader) > maxName, "KeyHeader is longer than %d bytes", maxName)
+	refuse(reserved(c.KeyHeader), "KeyHeader is %q, which has another meaning", c.KeyHeader)
+	for _, topic := range slices.Sorted(maps.Keys(c.Routes)) {
+		r := c.Routes[topic]
+		refuse(r.Exchange == "", "the route of %q has no Exchange; to write straight to a queue, use its name as the topic", topic)
+		refuse(max(len(r.Exchange), len(r.RoutingKey)) > maxName, "the route of %q has a name longer than %d bytes", topic, maxName)
+	}
+	return errors.Join(errs...)
+}
+
+// route returns where a write to the topic is published.
+func (c Config) route(topic string) Route {
+	return cmp.Or(c.Routes[topic], Route{RoutingKey: topic})
+}

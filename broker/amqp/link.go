@@ -1,0 +1,174 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/queue"
+)
+
+const (
+	// patience is how long the broker may take to start or to end a link.
+	patience = 10 * time.Second
+
+	consumerTag = "mulligan"
+)
+
+// link is a connection that reads, with a channel for each claim. Its tags are
+// those of the deliveries.
+type link struct {
+	b     *Broker
+	req   broker.Request
+	in    *queue.Inbox[uint64]
+	conn  *conn
+	feeds []*feed
+
+	live  context.Context // until it is closed
+	end   context.CancelFunc
+	pumps sync.WaitGroup
+}
+
+// feed is the channel of one claim.
+type feed struct {
+	*link
+	claim int
+	queue string
+	ch    *amqp091.Channel
+
+	asking   sync.Mutex // a channel takes one request at a time
+	unsynced atomic.Bool
+
+	// Owned by the pump.
+	detours *publisher
+	spared  time.Time // until when no detour is tried
+	halted  bool      // a delivery was left out, so no later one may be acknowledged cumulatively
+}
+
+func (b *Broker) link(ctx context.Context, req broker.Request, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {
+	c, err := b.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{b: b, req: req, in: in, conn: c}
+	l.live, l.end = context.WithCancel(b.open)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	defer c.during(ctx)()
+	for claim, of := range in.Claims() {
+		f := &feed{link: l, claim: claim, queue: of.Topic}
+		if err := f.start(); err != nil {
+			_ = l.Close(ctx) // err says more
+			return nil, fmt.Errorf("read queue %q: %w", f.queue, err)
+		}
+		l.feeds = append(l.feeds, f)
+	}
+	return l, nil
+}
+
+func (f *feed) start() (err error) {
+	if f.ch, err = f.conn.Channel(); err != nil {
+		return err
+	}
+	closed := f.ch.NotifyClose(make(chan *amqp091.Error, 1))
+	deliveries, err := consumeQueue(f.ch, f.queue, f.b.cfg.Prefetch)
+	if err != nil {
+		return err
+	}
+	f.pumps.Go(func() {
+		f.pump(deliveries)
+		why := errors.New("the broker cancelled the consumer: the queue was deleted, its node is down, or a message was held too long")
+		if f.ch.IsClosed() {
+			why = reasonOf(closed)
+		}
+		f.in.Fail(fmt.Errorf("read queue %q: %w", f.queue, why))
+	})
+	return nil
+}
+
+// consumeQueue refuses a stream, which would start at its end after each reconnect.
+func consumeQueue(ch *amqp091.Channel, name string, prefetch int) (<-chan amqp091.Delivery, error) {
+	if err := ch.Qos(prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	// This is the default priority, and a stream takes none.
+	deliveries, err := ch.Consume(name, consumerTag, false, false, false, false, amqp091.Table{"x-priority": int32(0)})
+	if code(err) == amqp091.PreconditionFailed && strings.Contains(err.Error(), "x-priority") {
+		return nil, queue.Final(errors.New("it is a stream, and only classic and quorum queues can be consumed"))
+	}
+	return deliveries, judge(err)
+}
+
+// Ack implements [queue.Link].
+func (l *link) Ack(claim int, prefix, beyond []uint64) error {
+	f := l.feeds[claim]
+	defer f.unsynced.Store(true)
+	if len(prefix) > 0 {
+		if f.ch.Ack(prefix[len(prefix)-1], true) != nil {
+			return f.lost()
+		}
+	}
+	for _, tag := range beyond {
+		if f.ch.Ack(tag, false) != nil {
+			return f.lost()
+		}
+	}
+	return nil
+}
+
+// lost waits for the pump, which knows why the channel has ended.
+func (f *feed) lost() error {
+	select {
+	case <-f.in.Context().Done():
+	case <-time.After(farewell):
+	}
+	return amqp091.ErrClosed
+}
+
+// Sync implements [queue.Link]. Acknowledgements have no answer, so it sends
+// something after them that has.
+func (l *link) Sync(ctx context.Context) error {
+	answered := make(chan error, 1)
+	go func() { // it ends with the connection, at the latest
+		var errs []error
+		for _, f := range l.feeds {
+			f.asking.Lock()
+			if f.unsynced.Swap(false) && f.ch.Qos(l.b.cfg.Prefetch, 0, false) != nil {
+				errs = append(errs, f.lost())
+			}
+			f.asking.Unlock()
+		}
+		answered <- errors.Join(errs...)
+	}()
+	select {
+	case err := <-answered:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Close implements [queue.Link]. It lets the pumps see all that was delivered, so
+// that even the briefest of sessions renews what is near its delivery limit.
+func (l *link) Close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	defer l.conn.during(ctx)()
+	defer context.AfterFunc(ctx, l.end)()
+	for _, f := range l.feeds {
+		f.asking.Lock()
+		_ = f.ch.Cancel(consumerTag, false) // if it fails, the channel has ended
+		f.asking.Unlock()
+	}
+	l.pumps.Wait()
+	l.conn.hangUp()
+	l.end()
+	return nil
+}

@@ -1,0 +1,124 @@
+package amqp_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/broker/amqp"
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+func TestABackoffPastTheConsumerTimeoutEndsInTheDeadLetters(t *testing.T) {
+	s := parallel(t)
+	source, dead := s.queue("quorum", "x-consumer-timeout", 1000), s.queue("quorum")
+	s.publish(source, numbered(3)...)
+	m := s.run(s.broker(amqp.Config{}), source, func(m broker.Message) error {
+		if string(m.Value) == "1" {
+			return errBad
+		}
+		return nil
+	}, retry(2, 4*time.Second), errorpolicy.MoveMessage(dead))
+	s.holds(dead, 1)
+	s.await("the last message", func() bool { return string(m.seen()[len(m.seen())-1].Value) == "2" })
+	m.stop()
+	assert.Contains(t, m.logged(), "timed out")
+	assert.NotContains(t, m.logged(), "unknown delivery tag")
+	assert.Equal(t, "1", string(s.take(dead)[0].Body))
+	s.emptied(source)
+}
+
+func TestRetryAfterOutlastsTheConsumerTimeoutAndHoldsUpNoShorterWait(t *testing.T) {
+	s := parallel(t)
+	source := s.queue("quorum")
+	later := s.declare(s.name(".wait.1s", ".wait.4s"), "quorum", "x-consumer-timeout", 2500)
+	const long, short = 7500 * time.Millisecond, time.Second
+	first := errorpolicy.MoveMessage(later).ApplyWhen(func(f errorpolicy.Failure) bool { return string(f.Message.Value) == "0" })
+	s.publish(source, numbered(2)...)
+	m := s.run(s.broker(amqp.Config{Prefetch: 1}), source, func(m broker.Message) error {
+		if m.Attempt() == 1 {
+			return errBad
+		}
+		return nil
+	}, first.RetryAfter(errorpolicy.Fixed(long)), errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(short)))
+	calls := m.called(4)
+	m.stop()
+	assert.Equal(t, []string{"1", "0"}, []string{string(calls[2].Value), string(calls[3].Value)})
+	assert.GreaterOrEqual(t, calls[2].at.Sub(calls[1].at), short)
+	assert.GreaterOrEqual(t, calls[3].at.Sub(calls[0].at), long)
+	assert.Less(t, calls[3].at.Sub(calls[0].at), long+4*time.Second)
+	assert.False(t, calls[3].Redelivered)
+	assert.NotContains(t, m.logged(), "timed out")
+	for _, queue := range []string{source, later, later + ".wait.1s", later + ".wait.4s"} {
+		s.emptied(queue)
+	}
+}
+
+func TestAWaitQueueThatWouldDropIsRefused(t *testing.T) {
+	s := parallel(t)
+	source, later := s.queue("classic"), s.declare(s.name(".wait.1s"), "classic")
+	s.declare(later+".wait.1s", "classic")
+	err := s.run(s.broker(amqp.Config{}), source, failing, errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(time.Second))).result()
+	assert.ErrorContains(t, err, "RetryAfter needs wait queues")
+	assert.ErrorContains(t, err, later+".wait.1s")
+}
+
+func TestAnotherGroupsCopyIsNeverDropped(t *testing.T) {
+	s := parallel(t)
+	source, other, later := s.queue("classic"), s.queue("classic"), s.declare(s.name(".wait.1s", ".wait.4s"), "classic")
+	b, chain := s.broker(amqp.Config{}), errorpolicy.Chain(errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(4*time.Second)))
+	s.publish(source, numbered(1)...)
+	m := s.runWith(b, consumer.Config{Group: "old", Topics: []string{source}, OnError: chain}, failing)
+	m.called(1)
+	s.holds(later+".wait.4s", 1)
+	m.stop()
+
+	err := s.runWith(b, consumer.Config{Group: "stranger", Topics: []string{other}, OnError: chain}, passing).result()
+	assert.ErrorContains(t, err, "give each its own retry queue")
+
+	m = s.runWith(b, consumer.Config{Group: "renamed", Topics: []string{source}, OnError: chain}, passing)
+	assert.Equal(t, 2, m.called(1)[0].Attempt())
+}
+
+func TestACrashLoopLosesNothingToTheDeliveryLimit(t *testing.T) {
+	for name, c := range map[string]struct {
+		args        []any
+		limit, left int
+		restarts    int
+	}{
+		"the defaults":         {restarts: 25, left: 10},
+		"a lower limit":        {args: []any{"x-delivery-limit", 3}, limit: 3, restarts: 9, left: 10},
+		"unless it is told to": {args: []any{"x-delivery-limit", 3}, limit: amqp.NoDeliveryLimit, restarts: 4},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := parallel(t)
+			source, b := s.queue("quorum", c.args...), s.broker(amqp.Config{DeliveryLimit: c.limit})
+			s.publish(source, numbered(10)...)
+			for range c.restarts {
+				require.ErrorIs(t, s.run(b, source, failing).result(), errBad)
+			}
+			s.holds(source, c.left)
+			var want, got []string
+			for i, d := range s.take(source) {
+				want, got = append(want, strconv.Itoa(i)), append(got, d.MessageId)
+			}
+			assert.ElementsMatch(t, want, got)
+		})
+	}
+}
+
+func TestAStartThatFailsLosesNothingToTheDeliveryLimit(t *testing.T) {
+	s := parallel(t)
+	source, stream, b := s.queue("quorum"), s.queue("stream"), s.broker(amqp.Config{})
+	s.publish(source, numbered(10)...)
+	for range 25 {
+		_, err := b.Subscribe(t.Context(), broker.Request{Group: "billing", Topics: []string{source, stream}})
+		require.ErrorContains(t, err, "it is a stream")
+	}
+	s.holds(source, 10)
+}

@@ -66,9 +66,10 @@ type Config struct {
 	// 1 s, or a third of SessionTimeout if that is less.
 	HeartbeatInterval time.Duration
 
-	// MaxBatchBytes is the most that one record batch may take, compressed or
-	// expanded. A larger one stops the consumer, with its position. Default
-	// 128 MiB.
+	// MaxBatchBytes is the most that one record batch may take in memory: its
+	// records, expanded, and 40 bytes for each header. Reading a larger one is an
+	// error that names its position, and none is written. Default 32 MiB, which is
+	// half of a consumer's default MaxBufferedBytes.
 	MaxBatchBytes int
 }
 
@@ -106,7 +107,7 @@ func (c Config) resolve() (Config, error) {
 	c.SessionTimeout = cmp.Or(c.SessionTimeout, 30*time.Second)
 	c.RebalanceTimeout = cmp.Or(c.RebalanceTimeout, 60*time.Second)
 	c.HeartbeatInterval = cmp.Or(c.HeartbeatInterval, min(time.Second, c.SessionTimeout/3))
-	c.MaxBatchBytes = cmp.Or(c.MaxBatchBytes, 128<<20)
+	c.MaxBatchBytes = cmp.Or(c.MaxBatchBytes, 32<<20)
 
 	var err error
 	c.Brokers, err = addresses(c.Brokers)

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol/fetch"
@@ -57,7 +58,7 @@ func (f *fetcher) fetch(addr string, reads []*read, wait time.Duration, answered
 		if err != nil {
 			return err
 		}
-		return readFetchResponse(c.r, version, size, f.cfg.MaxBatchBytes+maxResponseBytes, func(p fetchedPartition) {
+		return readFetchResponse(c.r, version, size, min(f.cfg.MaxBatchBytes, math.MaxInt32-maxResponseBytes)+maxResponseBytes, func(p fetchedPartition) {
 			id := partitionID{p.Topic, p.Partition}
 			if r := open[id]; r != nil {
 				delete(open, id)
@@ -93,6 +94,12 @@ func (r *read) wireBytes() int32 {
 // receive passes on a read that has news or has failed. Otherwise it returns
 // false.
 func (f *fetcher) receive(r *read, p fetchedPartition) bool {
+	if f.live.Err() != nil {
+		return true // the rest of a response may be costly to expand, and nobody waits for it
+	}
+	if errors.Is(p.err, errOversized) {
+		p.err = final("record batch at %s/%d/%d: %w", p.Topic, p.Partition, r.offset, p.err)
+	}
 	if p.err != nil {
 		f.repair(r, p.err)
 		return true
@@ -101,12 +108,13 @@ func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 		p.Records = nil
 	}
 	p.Topic, p.Offset = f.claims[r.claim].Topic, r.offset
-	d, err := recordbatch.Decode(p.Fetched, recordbatch.Limits{Batch: f.cfg.MaxBatchBytes, Total: 2 * r.maxBytes})
+	d, err := recordbatch.Decode(p.Fetched, recordbatch.Limits{Batch: f.cfg.MaxBatchBytes, Total: 2 * r.maxBytes, Cancel: f.live.Done()})
 	if err != nil {
-		if !errors.Is(err, recordbatch.ErrChecksum) {
-			err = finalError{err}
+		if errors.Is(err, recordbatch.ErrChecksum) {
+			f.repair(r, err)
+		} else {
+			f.fail(err) // at once, or the next partition's batch would be expanded too
 		}
-		f.repair(r, err)
 		return true
 	}
 

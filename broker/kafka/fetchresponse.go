@@ -9,7 +9,10 @@ import (
 	"github.com/mulligan/mulligan/internal/recordbatch"
 )
 
-var errBadResponse = errors.New("the fetch response is malformed")
+var (
+	errBadResponse = errors.New("the fetch response is malformed")
+	errOversized   = errors.New("it is too large to fetch; raise MaxBatchBytes if that is meant")
+)
 
 type fetchedPartition struct {
 	recordbatch.Fetched
@@ -48,7 +51,7 @@ func readFetchResponse(r *bufio.Reader, version int16, size, maxRecords int, yie
 				w.skip(4) // preferred replica
 			}
 			if n := int(w.int32()); n > maxRecords {
-				p.err = final("the next record batch has %d bytes; raise MaxBatchBytes if that is meant", n)
+				p.err = errOversized
 				w.skip(n)
 			} else {
 				p.Records = w.bytes(n)

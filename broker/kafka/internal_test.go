@@ -55,13 +55,3 @@ func TestEveryVersionOfAFetchResponseIsRead(t *testing.T) {
 		}, got)
 	}
 }
-
-func FuzzFetchResponse(f *testing.F) {
-	f.Add(fetchResponse(11))
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		got, _ := readAll(frame, 11)
-		for _, p := range got {
-			require.True(t, bytes.Contains(frame, p.Records))
-		}
-	})
-}

@@ -163,6 +163,9 @@ func (q *queue) squeeze(b *recordbatch.Builder, r broker.Receipt) (err error) {
 
 // produce writes one batch, through any passing failure.
 func (q *queue) produce(b *recordbatch.Builder, codec compress.Compression) error {
+	if b.Weight() > int64(q.cfg.MaxBatchBytes) { // it would stop whoever reads it with these settings
+		return fmt.Errorf("write to topic %q: %w (see MaxBatchBytes, which is %d)", q.topic, broker.ErrTooLarge, q.cfg.MaxBatchBytes)
+	}
 	err := q.persist(q.topic, func() error {
 		batch, err := b.Seal(time.Now(), codec) // for each try, so that the time is that of the write
 		switch {

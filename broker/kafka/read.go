@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -15,6 +16,10 @@ const (
 	readsAtOnce    = 8
 	firstReadBytes = 64 << 10
 	maxReadBytes   = 2 << 20
+
+	// A fetched batch waits for its turn only while less than this does. Batches
+	// can be far larger than what was asked for.
+	maxWaitingBytes = 16 << 20
 
 	// readPatience is how long a Read waits with no progress.
 	readPatience = 30 * time.Second
@@ -43,11 +48,17 @@ func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, ea
 	defer s.close()
 
 	fetched, open := make(chan *reading, readsAtOnce), 0
+	atOnce := readsAtOnce
+	var waitingBytes atomic.Int64
 	fetchMore := func() {
-		for ; open < readsAtOnce && len(waiting) > 0; open, waiting = open+1, waiting[1:] {
+		for ; open < atOnce && len(waiting) > 0; open, waiting = open+1, waiting[1:] {
 			r := waiting[0]
 			s.Fetch(r.claim, r.next, r.bytes, func(b broker.Batch) {
-				r.batch = b
+				if waitingBytes.Add(int64(b.Bytes))-int64(b.Bytes) < maxWaitingBytes {
+					r.batch = b
+				} else {
+					r.batch = broker.Batch{Next: r.next, Bytes: b.Bytes} // to be fetched again
+				}
 				fetched <- r
 			})
 		}
@@ -64,6 +75,8 @@ func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, ea
 			return fmt.Errorf("kafka: topic %q gave nothing for %v: %w", topic, readPatience, trouble)
 		case r := <-fetched:
 			batch, covered, progress := r.batch, r.spans, r.batch.Next > r.next
+			waitingBytes.Add(-int64(batch.Bytes))
+			atOnce = min(1+maxWaitingBytes/max(batch.Bytes, 1), 2*atOnce, readsAtOnce)
 			if open--; r.advance() {
 				waiting = append(waiting, r)
 			}

@@ -22,7 +22,7 @@ type Redrive struct {
 // failure, so its budget of attempts is fresh, and it keeps its origin, so its
 // identity is the same. Headers for which stale holds are left out.
 func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(key string) bool) broker.Message {
-	s.headers, s.text = s.headers[:0], s.text[:0]
+	s.begin(letter)
 	for _, h := range letter.Headers {
 		if !Ours(h.Key) && !stale(h.Key) {
 			s.headers = append(s.headers, h)
@@ -39,5 +39,5 @@ func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(k
 
 	s.addSeal(rd.To, letter)
 	s.addText(broker.HeaderRetryGroup, rd.For)
-	return broker.Message{Topic: rd.To, Key: letter.Key, Value: letter.Value, Headers: s.headers}.WithNative(letter.Native())
+	return s.end(rd.To, letter)
 }

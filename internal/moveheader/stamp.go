@@ -77,7 +77,7 @@ type instant struct {
 // Stamp returns payload, which is source or a transform of it, as the copy that
 // mv writes. The user's headers keep their bytes and order; ours follow, once.
 func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Message {
-	s.headers, s.text = s.headers[:0], s.text[:0]
+	s.begin(payload)
 	for _, h := range payload.Headers {
 		if !Ours(h.Key) {
 			s.headers = append(s.headers, h)
@@ -87,7 +87,27 @@ func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Messag
 	s.addFailure(mv)
 	s.addOrigin(mv, source)
 	s.addRouting(mv, source, payload)
-	return broker.Message{Topic: mv.To, Key: payload.Key, Value: payload.Value, Headers: s.headers}.WithNative(payload.Native())
+	return s.end(mv.To, payload)
+}
+
+// Each partition has a Stamper, so one keeps no more than a usual copy needs.
+const (
+	ourHeaders  = 24
+	keptHeaders = 256
+	keptText    = 32 << 10
+)
+
+func (s *Stamper) begin(payload *broker.Message) {
+	s.headers, s.text = slices.Grow(s.headers[:0], len(payload.Headers)+ourHeaders), s.text[:0]
+}
+
+func (s *Stamper) end(to string, payload *broker.Message) broker.Message {
+	m := broker.Message{Topic: to, Key: payload.Key, Value: payload.Value, Headers: s.headers}.WithNative(payload.Native())
+	// A header of a large message would keep all of it in memory.
+	if cap(s.headers) > keptHeaders || cap(s.text) > keptText || payload.Size() > keptText {
+		s.headers, s.text = nil, nil
+	}
+	return m
 }
 
 // Forget lets go of the last message's fetch buffer.

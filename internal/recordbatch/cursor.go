@@ -19,7 +19,38 @@ type run struct {
 	base, last int64
 	time       int64
 	count      int32
+	headers    int // of all its records
 	sameTime   bool
+}
+
+// headerBytes is what a decoded header takes. On the wire it may take 2.
+const headerBytes = int(unsafe.Sizeof(broker.Header{}))
+
+// weight is the memory that records of this size take once they are decoded.
+func weight(size, headers int) int64 { return int64(size) + int64(headers)*int64(headerBytes) }
+
+// survey counts r's headers, and reports whether it has just the records that it
+// claims. One beyond its count would never be delivered.
+func (r *run) survey() bool {
+	data := r.data
+	for range r.count {
+		length, at := varint(data, 0)
+		if length < 0 || length > int64(len(data)-at) {
+			return false
+		}
+		record := data[at : at+int(length)]
+		data = data[at+int(length):]
+		_, at = varint(record, 1)
+		_, at = varint(record, at)
+		_, at = field(record, at)
+		_, at = field(record, at)
+		count, at := varint(record, at)
+		if count < 0 || count > int64(len(record)-at)/2 {
+			return false
+		}
+		r.headers += int(count)
+	}
+	return len(data) == 0
 }
 
 // slabHeaders is how many headers one allocation serves.
@@ -32,18 +63,20 @@ type Cursor struct {
 	partition int
 	from      int64 // a batch may begin before the offset that was asked for
 	runs      []run
-	left      int
+	left      int // records
+	headers   int // of those records
 	slab      []broker.Header
 }
 
 func (c *Cursor) add(r run) {
 	c.runs = append(c.runs, r)
 	c.left += int(r.count)
+	c.headers += r.headers
 }
 
-// overhead estimates the memory beyond the records, at one header each.
+// overhead is the memory beyond the records and their headers.
 func (c *Cursor) overhead() int {
-	return int(unsafe.Sizeof(*c)) + cap(c.runs)*int(unsafe.Sizeof(run{})) + min(c.left, slabHeaders)*int(unsafe.Sizeof(broker.Header{}))
+	return int(unsafe.Sizeof(*c)) + cap(c.runs)*int(unsafe.Sizeof(run{}))
 }
 
 // Next implements [broker.Cursor].
@@ -87,8 +120,9 @@ func (c *Cursor) read(r *run, m *broker.Message) bool {
 	var headers broker.Headers
 	if n := int(count); n > 0 {
 		if n > len(c.slab) {
-			c.slab = make([]broker.Header, max(n, min(n*c.left, slabHeaders)))
+			c.slab = make([]broker.Header, max(n, min(c.headers, slabHeaders)))
 		}
+		c.headers -= n
 		headers, c.slab = c.slab[:n:n], c.slab[n:]
 		for i := range headers {
 			var name []byte

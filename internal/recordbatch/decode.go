@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -60,8 +61,10 @@ type Fetched struct {
 
 // Limits bound the memory that decoding takes.
 type Limits struct {
-	Batch int // one expanded batch; a larger one is an error
+	Batch int // the weight of one batch; a heavier one is an error
 	Total int // once this much is expanded, the rest is left for the next fetch
+
+	Cancel <-chan struct{} // ends the wait for a turn to expand
 }
 
 // Decoded is what a consumer that reads committed records sees in a [Fetched].
@@ -70,7 +73,8 @@ type Decoded struct {
 	Next   int64   // past every whole batch that was read, with or without messages
 	Bytes  int     // retained by the messages
 
-	// The bytes read, those that came of expanding, and those of the largest batch.
+	// The bytes read, those that come of expanding them and of decoding their
+	// headers, and those of the largest batch.
 	Wire, Expanded, Largest int
 }
 
@@ -90,15 +94,19 @@ func Decode(f Fetched, limits Limits) (Decoded, error) {
 			break // the broker cut the last batch short
 		}
 		batch := rest[:size]
-		r, err := open(batch, &txns, limits.Batch)
+		r, err := open(batch, &txns, limits)
 		if err != nil {
 			if d.Next > f.Offset {
 				break
+			}
+			if errors.Is(err, errTooLarge) {
+				err = fmt.Errorf("it expands past %d bytes; raise MaxBatchBytes if that is meant", limits.Batch)
 			}
 			return Decoded{}, fmt.Errorf("record batch at %s/%d/%d: %w", f.Topic, f.Partition, int64(be.Uint64(rest)), err)
 		}
 		if r.count > 0 && r.last >= f.Offset {
 			cursor.add(r)
+			d.Expanded += r.headers * headerBytes
 			if batch[atAttributes+1]&codecMask != 0 {
 				d.Expanded += cap(r.data)
 			} else {
@@ -118,7 +126,7 @@ func Decode(f Fetched, limits Limits) (Decoded, error) {
 }
 
 // open checks one batch. The run is empty if consumers do not see its records.
-func open(batch []byte, txns *transactions, limit int) (run, error) {
+func open(batch []byte, txns *transactions, limits Limits) (run, error) {
 	if len(batch) > atMagic && batch[atMagic] != 2 {
 		return run{}, fmt.Errorf("it has message format %d; only format 2 (Kafka 0.11 and later) is read", batch[atMagic])
 	}
@@ -133,7 +141,7 @@ func open(batch []byte, txns *transactions, limit int) (run, error) {
 		count: int32(be.Uint32(batch[atCount:])),
 	}
 	r.last = r.base + int64(int32(be.Uint32(batch[atLastDelta:])))
-	if r.base < 0 || r.last < r.base-1 || r.count < 0 {
+	if r.base < 0 || r.last < r.base-1 || r.last == math.MaxInt64 || r.count < 0 {
 		return run{}, errMalformed
 	}
 	if attributes&logAppendTime != 0 {
@@ -147,14 +155,20 @@ func open(batch []byte, txns *transactions, limit int) (run, error) {
 		}
 		return run{last: r.last}, nil
 	}
-	if codec := compress.Compression(attributes & codecMask); codec != compress.None && r.count > 0 {
+	if r.count == 0 {
+		return run{last: r.last}, nil
+	}
+	if codec := compress.Compression(attributes & codecMask); codec != compress.None {
 		var err error
-		if r.data, err = expand(codec, r.data, limit); err != nil {
+		if r.data, err = expand(codec, r.data, limits); err != nil {
 			return run{}, err
 		}
 	}
-	if int(r.count) > len(r.data) {
+	if !r.survey() {
 		return run{}, errMalformed
+	}
+	if weight(len(r.data), r.headers) > int64(limits.Batch) {
+		return run{}, errTooLarge
 	}
 	return r, nil
 }

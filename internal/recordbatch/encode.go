@@ -20,13 +20,22 @@ type Builder struct {
 	bodies []span // of each record: the key, value and headers
 }
 
-type span struct{ from, to int }
+type span struct{ from, to, headers int }
 
 // Len returns the number of records.
 func (b *Builder) Len() int { return len(b.bodies) }
 
 // Size returns the bytes of the batch, uncompressed.
 func (b *Builder) Size() int { return len(b.data) }
+
+// Weight returns what a reader holds against [Limits].Batch.
+func (b *Builder) Weight() int64 {
+	headers := 0
+	for _, body := range b.bodies {
+		headers += body.headers
+	}
+	return weight(len(b.data)-headerSize, headers)
+}
 
 // Reset empties b, with room for size bytes.
 func (b *Builder) Reset(size int) {
@@ -42,7 +51,7 @@ func (b *Builder) Add(m *broker.Message) {
 	for i := range m.Headers {
 		size += fieldSize(len(m.Headers[i].Key)) + fieldSize(len(m.Headers[i].Value))
 	}
-	data := appendField(appendField(b.begin(size), m.Key), m.Value)
+	data := appendField(appendField(b.begin(size, len(m.Headers)), m.Key), m.Value)
 	data = appendVarint(data, len(m.Headers))
 	for i := range m.Headers {
 		h := &m.Headers[i]
@@ -62,20 +71,20 @@ func (b *Builder) First(topic string) broker.Message {
 func (b *Builder) Slice(from, to int) *Builder {
 	part := new(Builder)
 	for _, body := range b.bodies[from:to] {
-		part.data = append(part.begin(body.to-body.from), b.data[body.from:body.to]...)
+		part.data = append(part.begin(body.to-body.from, body.headers), b.data[body.from:body.to]...)
 	}
 	return part
 }
 
 // begin returns the data with the start of a record whose body has size bytes.
-func (b *Builder) begin(size int) []byte {
+func (b *Builder) begin(size, headers int) []byte {
 	data, delta := b.data, len(b.bodies)
 	if delta == 0 {
 		data = append(data, make([]byte, headerSize)...)
 	}
 	data = appendVarint(data, 2+varintSize(delta)+size)
 	data = appendVarint(append(data, 0, 0), delta) // after the attributes and the time delta
-	b.bodies = append(b.bodies, span{len(data), len(data) + size})
+	b.bodies = append(b.bodies, span{len(data), len(data) + size, headers})
 	return data
 }
 

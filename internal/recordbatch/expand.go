@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 	"unsafe"
@@ -14,8 +15,16 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 )
 
+// usualBytes is more than nearly every batch expands to.
+const usualBytes = 2 << 20
+
+// The memory for expanding does not grow with the number of leaders or consumers:
+// a process expands one usual batch for each core, and one larger batch.
 var (
-	scratch     = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	usualTurns = make(chan struct{}, runtime.GOMAXPROCS(0))
+	largeTurn  = make(chan struct{}, 1)
+
+	scratch     = sync.Pool{New: func() any { return (*[usualBytes]byte)(Uncleared(usualBytes)) }}
 	errTooLarge = errors.New("too large")
 )
 
@@ -28,104 +37,130 @@ func Uncleared(n int) []byte {
 	return unsafe.Slice(unsafe.StringData(b.String()), n)
 }
 
-// expand decompresses records, and gives up as soon as they pass limit bytes.
-func expand(c compress.Compression, data []byte, limit int) (records []byte, err error) {
-	switch c {
-	case compress.Snappy:
-		records, err = expandSnappy(data, limit)
-	case compress.Zstd:
-		records, err = expandZstd(data, limit)
-	case compress.Gzip, compress.Lz4:
-		r := c.Codec().NewReader(bytes.NewReader(data))
-		defer r.Close()
-		records, err = readAll(r, limit)
-	default:
+// expand decompresses records, and gives up as soon as they pass the limit.
+func expand(c compress.Compression, data []byte, limits Limits) (records []byte, err error) {
+	if c > compress.Zstd {
 		return nil, fmt.Errorf("it has the unknown compression codec %d", c)
 	}
-	if errors.Is(err, errTooLarge) {
-		return nil, fmt.Errorf("it expands past %d bytes; raise MaxBatchBytes if that is meant", limit)
-	} else if err != nil {
-		return nil, fmt.Errorf("it is not valid %v: %w", c, err)
+	for room := usualBytes; ; room *= 4 {
+		records, err = expandInTurn(c, data, min(room, limits.Batch), limits.Cancel)
+		if !errors.Is(err, errTooLarge) || room >= limits.Batch {
+			break
+		}
 	}
-	return records, nil
+	if err != nil && !errors.Is(err, errTooLarge) && !errors.Is(err, errCancelled) {
+		err = fmt.Errorf("it is not valid %v: %w", c, err)
+	}
+	return records, err
 }
 
-func readAll(r io.Reader, limit int) ([]byte, error) {
-	buf := scratch.Get().(*bytes.Buffer)
-	defer scratch.Put(buf)
-	buf.Reset()
-	if _, err := buf.ReadFrom(io.LimitReader(r, int64(limit)+1)); err != nil {
-		return nil, err
+var errCancelled = errors.New("its reader has gone")
+
+func expandInTurn(c compress.Compression, data []byte, room int, cancel <-chan struct{}) ([]byte, error) {
+	turns := usualTurns
+	if room > usualBytes {
+		turns = largeTurn
 	}
-	if buf.Len() > limit {
-		return nil, errTooLarge
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+	case <-cancel:
+		return nil, errCancelled
 	}
-	return bytes.Clone(buf.Bytes()), nil
+	if c == compress.Snappy {
+		return expandSnappy(data, room)
+	}
+	var buf []byte
+	if room <= usualBytes {
+		usual := scratch.Get().(*[usualBytes]byte)
+		defer scratch.Put(usual)
+		buf = usual[:room:room]
+	} else {
+		buf = Uncleared(room)
+	}
+	records, err := fill(buf, c, data)
+	if err != nil || room > usualBytes && len(records) > room/4*3 {
+		return records, err
+	}
+	return bytes.Clone(records), nil
 }
 
-// zstdDecoders has a decoder for each limit. kafka-go's would allocate whatever
-// window a frame claims.
-var zstdDecoders sync.Map
+// zstdDecoder writes straight into the caller's buffer, so neither the window nor
+// the size that a frame claims costs memory. kafka-go's allocates the window.
+var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	const largestWindow = 1 << 31 // that zstd's own encoder makes
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxWindow(largestWindow), zstd.WithDecodeAllCapLimit(true))
+})
 
-// maxWindow is the most that zstd's own tools accept unasked.
-const maxWindow = 128 << 20
-
-func expandZstd(data []byte, limit int) ([]byte, error) {
-	decoder, ok := zstdDecoders.Load(limit)
-	if !ok {
-		made, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderMaxMemory(uint64(max(limit, minZstdLimit))))
+// fill expands data into the start of buf.
+func fill(buf []byte, c compress.Compression, data []byte) ([]byte, error) {
+	if c == compress.Zstd {
+		decoder, err := zstdDecoder()
 		if err != nil {
 			return nil, err
 		}
-		decoder, _ = zstdDecoders.LoadOrStore(limit, made)
-	}
-	buf := scratch.Get().(*bytes.Buffer)
-	defer scratch.Put(buf)
-	buf.Reset()
-	out, err := decoder.(*zstd.Decoder).DecodeAll(data, buf.AvailableBuffer())
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(out) > limit {
-		return nil, errTooLarge
-	} else if err != nil {
-		return nil, err
-	}
-	*buf = *bytes.NewBuffer(out) // it may have grown
-	return bytes.Clone(out), nil
-}
-
-// minZstdLimit is the window that encoders claim by default, which the decoder
-// holds against its limit however little the frame has in it.
-const minZstdLimit = 8 << 20
-
-// expandSnappy reads one block, or the Java client's framing of several. Their
-// sizes are checked first, since kafka-go allocates whatever a block claims.
-func expandSnappy(data []byte, limit int) ([]byte, error) {
-	const framingHeader = 16
-	blocks := [][]byte{data}
-	if len(data) >= framingHeader && bytes.HasPrefix(data, []byte("\x82SNAPPY\x00")) {
-		for blocks, data = nil, data[framingHeader:]; len(data) > 0; {
-			if len(data) < 4 || int(be.Uint32(data)) > len(data)-4 {
-				return nil, io.ErrUnexpectedEOF
-			}
-			end := 4 + int(be.Uint32(data))
-			blocks, data = append(blocks, data[4:end]), data[end:]
-		}
-	}
-	size := 0
-	for _, block := range blocks {
-		n, err := snappy.DecodedLen(block)
-		if size += n; err != nil {
-			return nil, err
-		} else if size > limit {
+		records, err := decoder.DecodeAll(data, buf[:0])
+		if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(records) > len(buf) {
 			return nil, errTooLarge
 		}
+		return records, err
 	}
-	records := Uncleared(size)
-	for rest := records; len(blocks) > 0; blocks = blocks[1:] {
-		filled, err := snappy.Decode(rest, blocks[0])
-		if err != nil {
+	r := c.Codec().NewReader(bytes.NewReader(data))
+	defer r.Close()
+	// Not io.ReadFull, which reports a short stream and a damaged one alike.
+	for n := 0; n <= len(buf); {
+		into := buf[n:]
+		if n == len(buf) {
+			into = make([]byte, 1)
+		}
+		read, err := r.Read(into)
+		if n += read; err == io.EOF && n <= len(buf) { //nolint:errorlint // a wrapped EOF is a stream cut short
+			return buf[:n], nil
+		} else if err != nil && n <= len(buf) {
 			return nil, err
 		}
-		rest = rest[len(filled):]
 	}
-	return records, nil
+	return nil, errTooLarge
+}
+
+// expandSnappy checks the sizes first, since kafka-go allocates whatever a block
+// claims.
+func expandSnappy(data []byte, limit int) ([]byte, error) {
+	size := 0
+	if err := eachSnappyBlock(data, func(block []byte) error {
+		n, err := snappy.DecodedLen(block)
+		if err == nil && n > limit-size {
+			return errTooLarge
+		}
+		size += n
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	records := Uncleared(size)
+	rest := records
+	return records, eachSnappyBlock(data, func(block []byte) error {
+		filled, err := snappy.Decode(rest, block)
+		rest = rest[len(filled):]
+		return err
+	})
+}
+
+// eachSnappyBlock reads one block, or the Java client's framing of several.
+func eachSnappyBlock(data []byte, each func([]byte) error) error {
+	const framingHeader = 16
+	if len(data) < framingHeader || !bytes.HasPrefix(data, []byte("\x82SNAPPY\x00")) {
+		return each(data)
+	}
+	for data = data[framingHeader:]; len(data) > 0; {
+		if len(data) < 4 || int64(be.Uint32(data)) > int64(len(data)-4) {
+			return io.ErrUnexpectedEOF
+		}
+		end := 4 + int(be.Uint32(data))
+		if err := each(data[4:end]); err != nil {
+			return err
+		}
+		data = data[end:]
+	}
+	return nil
 }

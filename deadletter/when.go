@@ -24,6 +24,9 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	date := strings.NewReplacer(" UTC", "Z", "T", " ").Replace(strings.ToUpper(strings.TrimSpace(text)))
 	for _, layout := range dateLayouts {
 		if t, err := time.ParseInLocation(layout, date, now.Location()); err == nil {
+			if t.IsZero() { // which a filter would take for no bound, and choose every letter
+				t = t.Add(time.Nanosecond)
+			}
 			return t, nil
 		}
 	}

@@ -17,10 +17,10 @@ import (
 
 func TestURLsAsPeopleTypeThem(t *testing.T) {
 	for url, want := range map[string]string{
-		"host": "host:1883", " host:1\n": "host:1", "mqtt://host/": "host:1883", "TCP://host:2": "host:2", "::1": "[::1]:1883", "[::1]:3": "[::1]:3",
+		"host": "host:1883", "host:1": "host:1", "mqtt://host/": "host:1883", "TCP://host:2": "host:2", "::1": "[::1]:1883", "[::1]:3": "[::1]:3",
 		"mqtts://host": "host:8883 for host", "ssl://host:4": "host:4 for host", "tls://u:p@host": "host:8883 for host",
 	} {
-		d, err := Config{URL: url}.dialer()
+		d, err := Config{URL: " " + url + "\r\n"}.dialer()
 		require.NoError(t, err, url)
 		if d.TLS != nil {
 			d.Address += " for " + d.TLS.ServerName

@@ -45,7 +45,7 @@ type unconfirmed struct {
 
 // refusal is the broker's answer to one message, as opposed to its reason for
 // hanging up.
-type refusal struct{ mqttconn.Reason } //nolint:errname // as Reason
+type refusal struct{ mqttconn.Reason }
 
 func confirmsWrites(conn *mqttconn.Conn) error {
 	if conn.MaxQoS == 0 {

@@ -65,7 +65,7 @@ func parseURL(text string) (*url.URL, error) {
 		text = "mqtt://" + text
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || u.Path != "" && u.Path != "/" || strings.ContainsAny(text, "?#") {
+	if err != nil || u.Hostname() == "" || u.Path != "" && u.Path != "/" || strings.ContainsAny(text, "?#") || strings.ContainsAny(u.Hostname(), "[]") {
 		return nil, errURL
 	}
 	if strings.Contains(u.Host, ",") {

@@ -48,6 +48,7 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 func FuzzURL(f *testing.F) {
 	f.Add("mqtts://", "host:1")
 	f.Add("", "[::1]")
+	f.Add("", "]")
 	f.Fuzz(func(t *testing.T, before, after string) {
 		const password = "Sup3rS3cretPassw0rd"
 		d, err := Config{URL: before + "user:" + password + "@" + after}.dialer()

@@ -3,9 +3,12 @@ package mqtttest
 
 import (
 	"log/slog"
+	"maps"
 	"math"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,7 +23,7 @@ import (
 func Start(t testing.TB, hooks ...mochi.Hook) string {
 	t.Helper()
 	server := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
-	for _, hook := range append(hooks, new(auth.AllowHook), &inOrder{stamp: time.Now().Unix() | math.MaxUint16, sent: make(map[sending]bool)}) {
+	for _, hook := range append(hooks, new(auth.AllowHook), new(oneAtATime), &inOrder{stamp: time.Now().Unix() | math.MaxUint16, sent: make(map[sending]bool), left: make(map[*mochi.Client]bool)}) {
 		require.NoError(t, server.AddHook(hook, nil))
 	}
 	front, err := net.Listen("tcp", "127.0.0.1:0")
@@ -39,6 +42,7 @@ type inOrder struct {
 	mu    sync.Mutex
 	stamp int64
 	sent  map[sending]bool
+	left  map[*mochi.Client]bool
 }
 
 type sending struct {
@@ -46,7 +50,27 @@ type sending struct {
 	stamp  int64
 }
 
-func (*inOrder) Provides(b byte) bool { return b == mochi.OnPublish || b == mochi.OnPacketEncode }
+func (*inOrder) Provides(b byte) bool {
+	return b == mochi.OnPublish || b == mochi.OnPacketEncode || b == mochi.OnPacketRead || b == mochi.OnSelectSubscribers
+}
+
+// OnSelectSubscribers deals to a group's members in turn, not by chance.
+func (*inOrder) OnSelectSubscribers(s *mochi.Subscribers, p packets.Packet) *mochi.Subscribers {
+	for _, members := range s.Shared {
+		if ids := slices.Sorted(maps.Keys(members)); len(ids) > 0 {
+			id := ids[p.Created%int64(len(ids))]
+			s.SharedSelected[id] = members[id]
+		}
+	}
+	return s
+}
+
+func (h *inOrder) OnPacketRead(c *mochi.Client, p packets.Packet) (packets.Packet, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.left[c] = p.FixedHeader.Type == packets.Disconnect
+	return p, nil
+}
 
 func (h *inOrder) OnPublish(_ *mochi.Client, p packets.Packet) (packets.Packet, error) {
 	h.mu.Lock()
@@ -59,8 +83,38 @@ func (h *inOrder) OnPublish(_ *mochi.Client, p packets.Packet) (packets.Packet, 
 func (h *inOrder) OnPacketEncode(c *mochi.Client, p packets.Packet) packets.Packet {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if this := (sending{c.ID, p.Created}); p.FixedHeader.Type == packets.Publish {
+	if this := (sending{c.ID, p.Created}); p.FixedHeader.Type == packets.Publish && !h.left[c] {
 		p.FixedHeader.Dup, h.sent[this] = h.sent[this], true
 	}
 	return p
+}
+
+// oneAtATime lets no write or connection overtake a message that is confirmed. By
+// itself the server confirms a message before it stores it.
+type oneAtATime struct {
+	mochi.HookBase
+	turn   sync.Mutex
+	holder atomic.Pointer[mochi.Client]
+}
+
+func (*oneAtATime) Provides(b byte) bool {
+	return b == mochi.OnPublish || b == mochi.OnPacketProcessed || b == mochi.OnConnect
+}
+
+func (h *oneAtATime) OnPublish(c *mochi.Client, p packets.Packet) (packets.Packet, error) {
+	h.turn.Lock()
+	h.holder.Store(c)
+	return p, nil
+}
+
+func (h *oneAtATime) OnPacketProcessed(c *mochi.Client, _ packets.Packet, _ error) {
+	if h.holder.CompareAndSwap(c, nil) {
+		h.turn.Unlock()
+	}
+}
+
+func (h *oneAtATime) OnConnect(*mochi.Client, packets.Packet) error {
+	h.turn.Lock()
+	defer h.turn.Unlock()
+	return nil
 }

@@ -22,6 +22,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "mulligan",
 		Short:         "Retry, move or skip failed messages, and lose none",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true, // runRoot makes them printable
 	}

@@ -54,8 +54,11 @@ func (s *subscription) Join(ctx context.Context) (broker.Session, error) {
 		return passing(err)
 	}
 	if err := pace.Retry(ctx, again, func() error { return s.join(ctx) }); err != nil {
-		if hasCode(err, kafkago.InvalidSessionTimeout) {
+		switch {
+		case hasCode(err, kafkago.InvalidSessionTimeout):
 			err = fmt.Errorf("the cluster does not allow a SessionTimeout of %v: %w", s.cfg.SessionTimeout, err)
+		case hasCode(err, kafkago.InconsistentGroupProtocol):
+			err = fmt.Errorf("its members are another client's, with neither the range nor the round-robin assignor; stop them all first, or choose another group: %w", err)
 		}
 		return nil, fmt.Errorf("kafka: join group %q: %w", s.req.Group, err)
 	}

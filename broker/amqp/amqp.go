@@ -34,6 +34,8 @@ type Broker struct {
 	open  context.Context
 	close context.CancelFunc
 
+	likeStream sync.Map // the routes where a write has failed as it would at a stream
+
 	mu      sync.Mutex
 	longest map[string]time.Duration // rung that is declared, by retry queue
 }

@@ -122,12 +122,18 @@ func (j *collection) move(ctx context.Context, out *publisher, ch *amqp091.Chann
 			round[i].Timestamp = time.Now()
 		}
 		keep(round[i].Headers, riskedByStream)
+		hideDecimals(round[i].Headers)
 	}
 	out.send(ctx, round, errs)
+	// A quorum queue puts off a flood of single acknowledgements, and forgets them if
+	// the channel closes first.
+	whole := cmp.Or(errs...) == nil
 	for i, d := range batch {
-		if errs[i] == nil {
-			j.moved++
-			errs[i] = ch.Ack(d.DeliveryTag, false)
+		if errs[i] != nil {
+			continue
+		}
+		if j.moved++; !whole || i == len(batch)-1 {
+			errs[i] = ch.Ack(d.DeliveryTag, whole)
 		}
 	}
 	if j.progress != nil {

@@ -126,24 +126,3 @@ func again(d *amqp091.Delivery, queue, arrivesAs, keyHeader string) outgoing {
 	new(propertiesOf(d)).set(&o.Publishing)
 	return o
 }
-
-// keep adds a second copy of the headers that are at risk on the way.
-func keep(table amqp091.Table, atRisk func(key string, value any) bool) {
-	var kept amqp091.Table
-	for key, value := range table {
-		if !reserved(key) && atRisk(key, value) {
-			if kept == nil {
-				kept = make(amqp091.Table)
-			}
-			kept[key] = pack(value)
-		}
-	}
-	if kept != nil {
-		table[wireKept] = kept
-	}
-}
-
-// A wait queue overwrites the record of earlier deaths. A stream drops x-death,
-// whatever its type.
-func riskedByWaiting(key string, _ any) bool    { return death(key) }
-func riskedByStream(key string, value any) bool { return fragile(value) || key == "x-death" }

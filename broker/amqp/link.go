@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -43,8 +42,8 @@ type feed struct {
 	queue string
 	ch    *amqp091.Channel
 
-	asking   sync.Mutex // a channel takes one request at a time
-	unsynced atomic.Bool
+	asking sync.Mutex // a channel takes one request at a time
+	acks   *acks
 
 	// Owned by the pump.
 	detours *publisher
@@ -77,6 +76,7 @@ func (f *feed) start() (err error) {
 	if f.ch, err = f.conn.Channel(); err != nil {
 		return err
 	}
+	f.acks = newAcks(f.ch.Ack, f.b.cfg.Prefetch)
 	closed := f.ch.NotifyClose(make(chan *amqp091.Error, 1))
 	deliveries, err := consumeQueue(f.ch, f.queue, f.b.cfg.Prefetch)
 	if err != nil {
@@ -108,17 +108,8 @@ func consumeQueue(ch *amqp091.Channel, name string, prefetch int) (<-chan amqp09
 
 // Ack implements [queue.Link].
 func (l *link) Ack(claim int, prefix, beyond []uint64) error {
-	f := l.feeds[claim]
-	defer f.unsynced.Store(true)
-	if len(prefix) > 0 {
-		if f.ch.Ack(prefix[len(prefix)-1], true) != nil {
-			return f.lost()
-		}
-	}
-	for _, tag := range beyond {
-		if f.ch.Ack(tag, false) != nil {
-			return f.lost()
-		}
+	if f := l.feeds[claim]; f.acks.add(prefix, beyond) != nil {
+		return f.lost()
 	}
 	return nil
 }
@@ -140,7 +131,7 @@ func (l *link) Sync(ctx context.Context) error {
 		var errs []error
 		for _, f := range l.feeds {
 			f.asking.Lock()
-			if f.unsynced.Swap(false) && f.ch.Qos(l.b.cfg.Prefetch, 0, false) != nil {
+			if sent, err := f.acks.flush(); err != nil || sent && f.ch.Qos(l.b.cfg.Prefetch, 0, false) != nil {
 				errs = append(errs, f.lost())
 			}
 			f.asking.Unlock()
@@ -164,7 +155,9 @@ func (l *link) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, l.end)()
 	for _, f := range l.feeds {
 		f.asking.Lock()
-		_ = f.ch.Cancel(consumerTag, false) // if it fails, the channel has ended
+		// If these fail, the channel has ended.
+		_, _ = f.acks.flush()
+		_ = f.ch.Cancel(consumerTag, false)
 		f.asking.Unlock()
 	}
 	l.pumps.Wait()

@@ -35,7 +35,7 @@ type publisher struct {
 	ch      *amqp091.Channel
 	closed  <-chan *amqp091.Error
 	returns chan amqp091.Return
-	streams map[string]bool // whether each queue may be one
+	kinds   map[Route]routeKind
 }
 
 // publisher tells blocked while the broker holds writes back.
@@ -45,7 +45,7 @@ func (b *Broker) publisher(ctx context.Context, blocked func(error)) (*publisher
 		return nil, err
 	}
 	blocks := c.NotifyBlocked(make(chan amqp091.Blocking, 16))
-	return &publisher{b: b, conn: c, blocks: blocks, blocked: blocked, streams: make(map[string]bool)}, nil
+	return &publisher{b: b, conn: c, blocks: blocks, blocked: blocked, kinds: make(map[Route]routeKind)}, nil
 }
 
 // Close implements [queue.Publisher].
@@ -64,20 +64,14 @@ func (p *publisher) Publish(ctx context.Context, messages []broker.Message, errs
 		}
 		o.Route = p.b.cfg.route(m.Topic)
 		o.Publishing = encode(m, o.RoutingKey, p.b.cfg.KeyHeader)
-		keep(o.Headers, func(key string, value any) bool { return riskedByStream(key, value) && p.mayBeStream(o.Route) })
+		p.protect(o)
 	}
 	p.send(ctx, round, errs)
-}
-
-// mayBeStream asks the broker once. What is behind an exchange cannot be known.
-func (p *publisher) mayBeStream(r Route) bool {
-	may, known := p.streams[r.RoutingKey]
-	if r.Exchange == "" && !known {
-		is, err := p.conn.isStream(r.RoutingKey)
-		may = is || err != nil
-		p.streams[r.RoutingKey] = may
+	for i, err := range errs {
+		if code(err) == amqp091.InternalError { // as a stream answers a decimal
+			p.b.likeStream.Store(round[i].Route, true)
+		}
 	}
-	return may || r.Exchange != ""
 }
 
 // send is Publish for messages that are encoded.

@@ -3,6 +3,7 @@ package amqp
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"math/big"
 	"slices"
@@ -74,6 +75,17 @@ func fragile(value any) bool {
 		return true
 	}
 	return false
+}
+
+func hasDecimal(value any) bool {
+	switch v := value.(type) {
+	case amqp091.Table:
+		return slices.ContainsFunc(slices.Collect(maps.Values(v)), hasDecimal)
+	case []any:
+		return slices.ContainsFunc(v, hasDecimal)
+	}
+	_, is := value.(amqp091.Decimal)
+	return is
 }
 
 // pack returns value in the types that a stream keeps inside an "x-" header. Each

@@ -81,8 +81,8 @@ func TestAnotherGroupsCopyIsNeverDropped(t *testing.T) {
 	err := s.runWith(b, consumer.Config{Group: "stranger", Topics: []string{other}, OnError: chain}, passing).result()
 	assert.ErrorContains(t, err, "give each its own retry queue")
 
-	m = s.runWith(b, consumer.Config{Group: "renamed", Topics: []string{source}, OnError: chain}, passing)
-	assert.Equal(t, 2, m.called(1)[0].Attempt())
+	renamed := s.runWith(b, consumer.Config{Group: "renamed", Topics: []string{source}, OnError: chain}, passing)
+	assert.Equal(t, len(m.seen())+1, renamed.called(1)[0].Attempt())
 }
 
 func TestACrashLoopLosesNothingToTheDeliveryLimit(t *testing.T) {

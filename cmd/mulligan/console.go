@@ -36,11 +36,11 @@ $` + consoleTokenVariable + ` or --token-file, and TLS from a proxy in front.`,
 		Example: "  mulligan console --brokers localhost:9092 --topic orders.dlq",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			topic, broker, err := from.open()
+			defer from.close()
+			topic, err := from.open(cmd.Context(), newScreen(cmd).remark)
 			if err != nil {
 				return err
 			}
-			defer broker.Close()
 			if err := site.listen(); err != nil {
 				return err
 			}
@@ -49,6 +49,7 @@ $` + consoleTokenVariable + ` or --token-file, and TLS from a proxy in front.`,
 		},
 	}
 	from.register(cmd)
+	from.registerVia(cmd)
 	site.register(cmd)
 	return cmd
 }

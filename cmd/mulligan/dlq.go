@@ -17,6 +17,9 @@ joins no group, commits nothing and deletes nothing. What was redriven or
 dismissed is kept in a journal topic, so an action that was cut short resumes
 when it is run again.
 
+On RabbitMQ it reads streams. The letters of a classic or a quorum queue must
+first be moved to one, with collect.
+
 ` + exitHelp,
 		Example: `  mulligan dlq summary --brokers localhost:9092 --topic orders.dlq --since 2h
   mulligan dlq show    --brokers localhost:9092 --topic orders.dlq 0/17
@@ -25,7 +28,7 @@ when it is run again.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(dlqSummary(), dlqList(), dlqShow(), dlqRedrive(), dlqDismiss(), dlqRestore())
+	cmd.AddCommand(dlqSummary(), dlqList(), dlqShow(), dlqRedrive(), dlqDismiss(), dlqRestore(), dlqCollect())
 	return cmd
 }
 
@@ -53,15 +56,16 @@ func (j *dlqJob) attach(cmd *cobra.Command, work func(cmd *cobra.Command, args [
 		_ = cmd.RegisterFlagCompletionFunc("cause", j.completeCause)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		topic, closer, err := j.source.open()
+		j.screen = newScreen(cmd)
+		defer j.source.close()
+		topic, err := j.source.open(cmd.Context(), j.remark)
 		if err != nil {
-			return exitError{err, exitUsage}
+			return err
 		}
-		defer closer.Close()
 		if j.filter, err = j.filters.filter(topic); err != nil {
 			return exitError{err, exitUsage}
 		}
-		j.topic, j.screen = topic, newScreen(cmd)
+		j.topic = topic
 		err = work(cmd, args)
 		j.endBar()
 		if flushed := j.out.Flush(); !errors.Is(err, flushed) && flushed != nil {

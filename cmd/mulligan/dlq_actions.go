@@ -48,7 +48,9 @@ It shows what it would do, and asks. If it is cut short, run it again.`,
 	countFlag(cmd, &a.source.config.MaxRedrives, "max-redrives", "refuse messages that were redriven `n` times (default 3)")
 	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send messages that were redriven too often, or whose group is gone")
 	a.filters.registerState(cmd)
-	return a.attachAction(cmd, deadletter.Redrive)
+	a.attachAction(cmd, deadletter.Redrive)
+	a.source.registerVia(cmd)
+	return cmd
 }
 
 func dlqDismiss() *cobra.Command {

@@ -110,13 +110,13 @@ func openByDefault(f deadletter.Filter) deadletter.Filter {
 
 // completeCause offers the causes that it finds while a person will wait.
 func (j *dlqJob) completeCause(cmd *cobra.Command, _ []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
-	topic, closer, err := j.source.open()
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	defer j.source.close()
+	topic, err := j.source.open(ctx, func(string, ...any) {})
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	defer closer.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
-	defer cancel()
 	var found deadletter.Summary
 	_ = topic.Scan(ctx, deadletter.Filter{}, nil, func(l *deadletter.Letter) error { // a part is of use too
 		found.Add(l)

@@ -18,26 +18,26 @@ import (
 	"github.com/mulligan/mulligan/broker/kafka"
 )
 
-const (
-	passwordVariable = "MULLIGAN_SASL_PASSWORD"
-	tokenVariable    = "MULLIGAN_SASL_TOKEN"
-)
-
 type saslFlags struct {
+	prefix                  flagPrefix
 	name                    string
 	user, passwordFile      string
 	tokenFile, tokenCommand string
 	extensions              []string
 }
 
-func (f *saslFlags) register(cmd *cobra.Command) {
-	textFlag(cmd, &f.name, "sasl", "log in by this `mechanism`: plain, scram-sha-256, scram-sha-512 or oauthbearer")
-	suggest(cmd, "sasl", "plain", "scram-sha-256", "scram-sha-512", "oauthbearer")
-	textFlag(cmd, &f.user, "sasl-user", "the user's `name`, for plain and scram")
-	fileFlag(cmd, &f.passwordFile, "sasl-password-file", "`file` that holds the password (default $"+passwordVariable+")")
-	fileFlag(cmd, &f.tokenFile, "sasl-token-file", "`file` that holds the token, for oauthbearer (default $"+tokenVariable+")")
-	textFlag(cmd, &f.tokenCommand, "sasl-token-command", "shell `command` that prints the token; it runs for each connection")
-	listFlag(cmd, "sasl-extension", "`name=value` to send with the token", appendTo(&f.extensions))
+func (f *saslFlags) passwordVariable() string { return f.prefix.variable("sasl-password") }
+func (f *saslFlags) tokenVariable() string    { return f.prefix.variable("sasl-token") }
+
+func (f *saslFlags) register(cmd *cobra.Command, prefix flagPrefix) {
+	f.prefix = prefix
+	textFlag(cmd, &f.name, prefix.flag("sasl"), "log in by this `mechanism`: plain, scram-sha-256, scram-sha-512 or oauthbearer")
+	suggest(cmd, prefix.flag("sasl"), "plain", "scram-sha-256", "scram-sha-512", "oauthbearer")
+	textFlag(cmd, &f.user, prefix.flag("sasl-user"), "the user's `name`, for plain and scram")
+	fileFlag(cmd, &f.passwordFile, prefix.flag("sasl-password-file"), "`file` that holds the password (default $"+f.passwordVariable()+")")
+	fileFlag(cmd, &f.tokenFile, prefix.flag("sasl-token-file"), "`file` that holds the token, for oauthbearer (default $"+f.tokenVariable()+")")
+	textFlag(cmd, &f.tokenCommand, prefix.flag("sasl-token-command"), "shell `command` that prints the token; it runs for each connection")
+	listFlag(cmd, prefix.flag("sasl-extension"), "`name=value` to send with the token", appendTo(&f.extensions))
 }
 
 // mechanism returns nil if no flag asks for SASL.
@@ -66,14 +66,14 @@ func (f *saslFlags) mechanism() (sasl.Mechanism, error) {
 }
 
 func (f *saslFlags) login(name string) (sasl.Mechanism, error) {
-	password, err := readSecret(passwordVariable, f.passwordFile)
+	password, err := readSecret(f.passwordVariable(), f.passwordFile)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("the SASL password: %w", err)
 	case f.user == "":
 		return nil, fmt.Errorf("--sasl %s needs --sasl-user", name)
 	case password == "":
-		return nil, fmt.Errorf("--sasl %s needs a password, in $%s or --sasl-password-file", name, passwordVariable)
+		return nil, fmt.Errorf("--sasl %s needs a password, in $%s or --sasl-password-file", name, f.passwordVariable())
 	case name == "plain":
 		return plain.Mechanism{Username: f.user, Password: password}, nil
 	}
@@ -103,19 +103,19 @@ func (f *saslFlags) bearer() (sasl.Mechanism, error) {
 		}
 		return bearer, nil
 	}
-	first, err := readSecret(tokenVariable, f.tokenFile)
+	first, err := readSecret(f.tokenVariable(), f.tokenFile)
 	if err != nil {
 		return nil, fmt.Errorf("the SASL token: %w", err)
 	}
 	if first == "" {
-		return nil, fmt.Errorf("--sasl oauthbearer needs a token, in $%s, --sasl-token-file or --sasl-token-command", tokenVariable)
+		return nil, fmt.Errorf("--sasl oauthbearer needs a token, in $%s, --sasl-token-file or --sasl-token-command", f.tokenVariable())
 	}
 	// A file gets renewed during a long run. A pipe can be read only once.
 	info, err := os.Stat(f.tokenFile)
 	renewable := err == nil && info.Mode().IsRegular()
 	bearer.Token = func(context.Context) (string, error) {
 		if renewable {
-			return readSecret(tokenVariable, f.tokenFile)
+			return readSecret(f.tokenVariable(), f.tokenFile)
 		}
 		return first, nil
 	}

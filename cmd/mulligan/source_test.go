@@ -36,13 +36,13 @@ func asPeopleSave(t *testing.T, text string) []string {
 }
 
 func TestASecretIsTheSameHoweverItIsSaved(t *testing.T) {
-	t.Setenv(passwordVariable, " from the environment\r\n")
+	t.Setenv("MULLIGAN_SASL_PASSWORD", " from the environment\r\n")
 	for _, form := range asPeopleSave(t, "größe 1") {
-		secret, err := readSecret(passwordVariable, saved(t, form))
+		secret, err := readSecret("MULLIGAN_SASL_PASSWORD", saved(t, form))
 		assert.NoError(t, err)
 		assert.Equal(t, "größe 1", secret, "%q", form)
 	}
-	secret, err := readSecret(passwordVariable, "")
+	secret, err := readSecret("MULLIGAN_SASL_PASSWORD", "")
 	assert.NoError(t, err)
 	assert.Equal(t, "from the environment", secret)
 }
@@ -66,8 +66,8 @@ func TestCertificatesAreTheSameHoweverTheyAreSaved(t *testing.T) {
 }
 
 func TestAMistakenLoginIsNamedAndItsSecretIsNotShown(t *testing.T) {
-	t.Setenv(passwordVariable, "")
-	t.Setenv(tokenVariable, "")
+	t.Setenv("MULLIGAN_SASL_PASSWORD", "")
+	t.Setenv("MULLIGAN_SASL_TOKEN", "")
 	c := &cluster{t: t, addr: "127.0.0.1:0"} // it must not get that far
 	password := func(text string) []string {
 		return []string{"--sasl", "scram-sha-256", "--sasl-user", "app", "--sasl-password-file", saved(t, text)}

@@ -16,12 +16,12 @@ type tlsFlags struct {
 	ca, cert, key, serverName string
 }
 
-func (f *tlsFlags) register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.on, "tls", false, "connect with TLS; each other --tls flag implies it")
-	fileFlag(cmd, &f.ca, "tls-ca", "PEM `file` of the authorities to trust (default the system's)")
-	fileFlag(cmd, &f.cert, "tls-cert", "PEM `file` of the client's certificate")
-	fileFlag(cmd, &f.key, "tls-key", "PEM `file` of the client's key (default the certificate's file)")
-	textFlag(cmd, &f.serverName, "tls-server-name", "the `name` in the brokers' certificates (default each one's host)")
+func (f *tlsFlags) register(cmd *cobra.Command, prefix flagPrefix) {
+	cmd.Flags().BoolVar(&f.on, prefix.flag("tls"), false, "connect with TLS; each other --"+prefix.flag("tls")+" flag implies it")
+	fileFlag(cmd, &f.ca, prefix.flag("tls-ca"), "PEM `file` of the authorities to trust (default the system's)")
+	fileFlag(cmd, &f.cert, prefix.flag("tls-cert"), "PEM `file` of the client's certificate")
+	fileFlag(cmd, &f.key, prefix.flag("tls-key"), "PEM `file` of the client's key (default the certificate's file)")
+	textFlag(cmd, &f.serverName, prefix.flag("tls-server-name"), "the `name` in the brokers' certificates (default each one's host)")
 }
 
 // config returns nil if no flag asks for TLS.

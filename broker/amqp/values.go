@@ -135,7 +135,8 @@ const (
 
 // sizeOf returns at least the bytes that value takes on the wire, or unreadable.
 func sizeOf(value any, depth int) int64 {
-	size, elements := int64(9), 0
+	size := int64(9)
+	var elements int
 	switch v := value.(type) {
 	case string:
 		return 5 + int64(len(v))

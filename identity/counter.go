@@ -38,6 +38,7 @@ type Orphans struct {
 type orphanKey struct {
 	topic, id string
 	digest    uint64
+	hop       string // the failures that a copy carries: a later copy has the same payload, and has moved on
 }
 
 type orphan struct {
@@ -63,8 +64,8 @@ func (o *Orphans) Leave(m broker.Message, a Attempts) {
 	o.waiting[key] = append(o.waiting[key], orphan{a, now.Add(orphanLifetime)})
 }
 
-// Adopt takes the attempts left by an earlier delivery with the topic, id and
-// payload of m. With no id, m must also be marked as redelivered: a device may
+// Adopt takes the attempts left by an earlier delivery with the topic, id,
+// payload and hop of m. With no id, m must also be marked as redelivered: a device may
 // well send the same bytes twice.
 func (o *Orphans) Adopt(m broker.Message) (Attempts, bool) {
 	o.mu.Lock()
@@ -95,7 +96,7 @@ func (o *Orphans) key(m broker.Message) (orphanKey, bool) {
 		return orphanKey{}, false
 	}
 	id := m.Headers.Get(cmp.Or(o.Header, broker.HeaderMessageID))
-	return orphanKey{m.Topic, id, m.Checksum()}, true
+	return orphanKey{m.Topic, id, m.Checksum(), m.Headers.Get(broker.HeaderFailedAttempts)}, true
 }
 
 func (o *Orphans) sweep(now time.Time) {

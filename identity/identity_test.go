@@ -54,3 +54,17 @@ func TestNoOrphanOutlivesARebalanceAMissingIDOrItsTime(t *testing.T) {
 		assert.False(t, ok)
 	})
 }
+
+func TestACopyDoesNotAdoptTheCountsOfAnEarlierHop(t *testing.T) {
+	hop := func(failures string) broker.Message {
+		m := withID("1", "a")
+		m.Headers = m.Headers.With(broker.HeaderFailedAttempts, []byte(failures))
+		return m
+	}
+	var o identity.Orphans
+	o.Leave(hop("1"), identity.Attempts{Failures: 1})
+	_, ok := o.Adopt(hop("2"))
+	assert.False(t, ok)
+	_, ok = o.Adopt(hop("1"))
+	assert.True(t, ok)
+}

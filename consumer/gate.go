@@ -55,7 +55,7 @@ func (p *partition) admit(e *entry, n int) (pass, bool) {
 	}
 	careful := g.careful.enter(g.live)
 	var leave pass
-	ok := g.live.Err() == nil && g.valve.Open()
+	ok := (!careful || g.awaitCondemned()) && g.live.Err() == nil && g.valve.Open()
 	if ok {
 		leave.call, ok = g.cfg.Breaker.Allow(g.live)
 	}

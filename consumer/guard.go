@@ -18,6 +18,9 @@ const (
 	// carefulFor bounds the time spent careful. If the culprit lies further on,
 	// the next crash starts it again, that much closer.
 	carefulFor = 2 * time.Minute
+
+	// condemnedRest spaces the looks at whether a condemned message has gone.
+	condemnedRest = 20 * time.Millisecond
 )
 
 // careful makes calls go one at a time, across the consumer, so that a crash
@@ -105,6 +108,27 @@ func (g *generation) endGuard() {
 	})
 }
 
+// awaitCondemned reports whether no condemned message is on its way out, and rests
+// if one is. The next call may crash too, and would have that one moved again at
+// each restart.
+func (g *generation) awaitCondemned() bool {
+	leaving := false
+	g.each(func(p *partition) {
+		if len(p.guard.Suspects) == 0 {
+			return
+		}
+		for e := range p.entries.All() {
+			if d := &e.Value; d.state == ready || d.state == running || d.state == writing {
+				leaving = leaving || p.guard.Strikes(d.msg.Offset) >= crashStrikes
+			}
+		}
+	})
+	if leaving {
+		pace.Sleep(g.live, condemnedRest)
+	}
+	return !leaving
+}
+
 // note takes mu. It stores a strike against e, which only a crash will leave
 // standing, and reports whether the call may start.
 func (p *partition) note(e *entry) bool {
@@ -114,13 +138,18 @@ func (p *partition) note(e *entry) bool {
 	p.guard.SetStrikes(offset, before+1)
 	p.unlock()
 
-	if p.g.committer.flush(p.ctx) == nil && p.g.live.Err() == nil {
+	stored := p.g.committer.flush(p.ctx) == nil
+	if stored && p.g.live.Err() == nil && p.g.valve.Open() { // a pause may have begun meanwhile
 		return true
 	}
 	p.mu.Lock()
 	p.guard.SetStrikes(offset, before)
 	p.unlock()
-	pace.Sleep(p.g.live, upkeepInterval)
+	if stored {
+		p.g.committer.wake.send() // or a crash during the pause would count against it
+	} else {
+		pace.Sleep(p.g.live, upkeepInterval)
+	}
 	return false
 }
 

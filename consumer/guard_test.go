@@ -128,3 +128,48 @@ func TestTheGuardWritesNothingPerMessageAndCleanEndsResetIt(t *testing.T) {
 		assert.Len(t, k.Events(consumer.CarefulStarted), 1)
 	})
 }
+
+func TestEachOfARunOfKillersIsMovedOnce(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		var p process
+		cfg := config(func(_ context.Context, m broker.Message) error {
+			return p.work(func(broker.Message) bool { return true }, m)
+		}, move("D"))
+		cfg.Order, cfg.Concurrency, cfg.CrashGuard = order, 2, true
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			p.kit = k
+			k.Broker.FailWrites(func(broker.Message) error {
+				time.Sleep(5 * time.Millisecond) // longer than a commit takes
+				return nil
+			})
+			k.Send("T", numbers(12)...)
+			p.supervise(t)
+			assert.ElementsMatch(t, numbers(12), valuesOf(k.Broker.Messages("D")))
+		})
+	})
+}
+
+func TestAPauseHoldsBackACallWhoseNoteIsBeingCommitted(t *testing.T) {
+	var h spy
+	var pause atomic.Pointer[func()]
+	cfg := config(h.handle)
+	cfg.CrashGuard = true
+	cfg.Observer = func(ev consumer.Event) {
+		if ev.Kind == consumer.Committed && pause.Load() != nil {
+			(*pause.Load())()
+		}
+	}
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Crash()
+		k.Crash()
+		require.True(t, k.Consumer.Status().Careful)
+		pause.Store(new(k.Consumer.Pause))
+		k.Send("T", "m0")
+		k.Advance(time.Minute)
+		assert.Zero(t, h.count())
+		pause.Store(nil)
+		k.Consumer.Resume()
+		k.Settle()
+		assert.Equal(t, 1, h.count())
+	})
+}

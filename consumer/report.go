@@ -87,7 +87,7 @@ func (r *reporter) emit(ev *Event) {
 		action = ev.Decision.Action
 	}
 	line, level := describe(ev.Kind, action)
-	if !r.log.Enabled(r.ctx, level) {
+	if line == "" || !r.log.Enabled(r.ctx, level) {
 		return
 	}
 	switch n := r.floods[ev.Kind][action].lines.Add(1); {

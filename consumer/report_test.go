@@ -113,3 +113,15 @@ func TestAMessageIsJudgedByItsOwnTimes(t *testing.T) {
 		}
 	})
 }
+
+func TestAHandledBatchIsObservedAndNotLogged(t *testing.T) {
+	var book logbook
+	cfg := config(nil)
+	cfg.Batch.Handler, cfg.Logger = func(context.Context, []broker.Message) error { return nil }, book.logger()
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Send("T", numbers(3)...)
+		k.Settle()
+		assert.Len(t, k.Events(consumer.Handled), 3)
+		assert.NotContains(t, book.String(), `msg=""`)
+	})
+}

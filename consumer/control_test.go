@@ -67,13 +67,15 @@ func TestStatusShowsWhatHoldsTheCommitBack(t *testing.T) {
 		start := time.Now()
 		k.Broker.Append("T", message("a", "done"), message("b", "fails"), message("b", "behind"), message("c", "hangs"), message("d", "done"))
 		k.Advance(time.Minute)
-		assert.Equal(t, consumer.Status{Phase: consumer.Consuming, Since: start, Partitions: []consumer.PartitionStatus{{
+		status := k.Consumer.Status()
+		assert.Positive(t, status.BufferedBytes)
+		assert.Equal(t, consumer.Status{Phase: consumer.Consuming, Since: start, BufferedBytes: status.BufferedBytes, Partitions: []consumer.PartitionStatus{{
 			Topic: "T", Committed: 1, Lag: 4, InFlight: 1, Waiting: 1, Queued: 1, Age: time.Minute,
 			Oldest: []consumer.Unsettled{
 				{Position: broker.Position{Topic: "T", Offset: 1}, Activity: consumer.Waiting, Age: time.Minute, Attempts: 1, Error: "A", NextTry: start.Add(time.Hour)},
 				{Position: broker.Position{Topic: "T", Offset: 3}, Activity: consumer.Running, Age: time.Minute},
 			},
-		}}}, k.Consumer.Status())
+		}}}, status)
 	})
 }
 

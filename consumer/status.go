@@ -17,6 +17,7 @@ type Status struct {
 	ThrottledUntil time.Time `json:",omitzero"`
 	Breaker        breaker.State
 	Careful        bool // the crash guard is going one message at a time
+	BufferedBytes  int  // how much of Config.MaxBufferedBytes is in use
 
 	Partitions []PartitionStatus
 }
@@ -103,7 +104,7 @@ func (c *Consumer) Status() Status {
 	s := Status{Phase: now.name, Since: now.since, Breaker: c.cfg.Breaker.State()}
 	s.Paused, s.ThrottledUntil = c.valve.State()
 	if g := now.generation; g != nil {
-		s.Careful = g.careful.on.Load()
+		s.Careful, s.BufferedBytes = g.careful.on.Load(), g.budget.Used()
 		for _, p := range g.partitions {
 			s.Partitions = append(s.Partitions, p.status())
 		}

@@ -45,6 +45,9 @@ func (b *Budget) Buffer(n int) { b.buffered.Add(int64(n)) }
 // Hold counts n more bytes as held, or fewer if n is negative.
 func (b *Budget) Hold(n int) { b.held.Add(int64(n)) }
 
+// Used returns the bytes that are buffered or held.
+func (b *Budget) Used() int { return int(b.buffered.Load() + b.held.Load()) }
+
 // Fetched notes that a batch of n bytes has come.
 //
 // A consumer that keeps up with a fast backlog holds almost nothing, and Go then

@@ -47,7 +47,6 @@ type item[Tag any] struct {
 	message        broker.Message
 	offset         int64
 	tag            Tag
-	hidden         bool
 	settled, acked bool
 }
 
@@ -77,27 +76,16 @@ func (in *Inbox[Tag]) Fail(err error) { in.unlink(err) }
 // Push adds a delivery, in the order of its claim's arrivals. It does not block,
 // so only the broker's window bounds what is held.
 func (in *Inbox[Tag]) Push(claim int, m broker.Message, tag Tag) {
-	if in.add(claim, &item[Tag]{message: m, tag: tag}) {
-		wake(in.toDeliver)
-	}
-}
-
-// Hide adds a delivery that the link deals with itself. It is acknowledged in its
-// turn once settle is called.
-func (in *Inbox[Tag]) Hide(claim int, tag Tag) (settle func()) {
-	it := &item[Tag]{tag: tag, hidden: true}
-	in.add(claim, it)
-	return func() { in.settle(claim, it.offset) }
-}
-
-// add reports whether a fetch is waiting.
-func (in *Inbox[Tag]) add(claim int, it *item[Tag]) bool {
+	it := &item[Tag]{message: m, tag: tag}
 	in.mu.Lock()
-	defer in.mu.Unlock()
 	t := &in.trays[claim]
 	it.offset, it.message.Offset, it.message.Partition = t.next, t.next, broker.NoPartition
 	t.items, t.next = append(t.items, it), t.next+1
-	return t.fetch != nil
+	awaited := t.fetch != nil
+	in.mu.Unlock()
+	if awaited {
+		wake(in.toDeliver)
+	}
 }
 
 // from returns the items from offset on.

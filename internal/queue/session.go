@@ -82,7 +82,7 @@ func (in *Inbox[Tag]) answer(claim int, anyway bool) (*fetch, broker.Batch) {
 	batch.Next = max(f.offset, t.next)
 	var chosen []*item[Tag]
 	for _, it := range t.from(f.offset) {
-		if it.hidden || it.settled {
+		if it.settled {
 			continue
 		}
 		size := it.message.Size() + int(unsafe.Sizeof(*it))

@@ -65,7 +65,7 @@ func (c *checker) read(t *tenure, ev *Event) {
 	}
 	source := c.source(t.topic) >= 0
 	if ev.Counts != "" {
-		if mover, ok := c.movers[copyIn{t.topic, d.id}]; ok && (ev.Due != 0 || !source) {
+		if mover, ok := c.movers[copyIn{t.topic, d.id, ev.Record}]; ok && (ev.Due != 0 || !source) {
 			d.route = mover
 		} else if mover != d.route {
 			d.record.Counts = "another route's"

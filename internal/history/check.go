@@ -38,8 +38,9 @@ type place struct {
 }
 
 type copyIn struct {
-	topic string
-	id    int
+	topic  string
+	id     int
+	record Record
 }
 
 type fate struct {
@@ -76,6 +77,7 @@ func (c *checker) apply(ev *Event) {
 	}
 	switch ev.Kind {
 	case Remark:
+		c.report.Periods = append(c.report.Periods, Period{Remark: ev.Err})
 	case Paused:
 		m.paused = true
 	case Resumed:
@@ -147,7 +149,7 @@ func (c *checker) fate(id int) *fate {
 func (c *checker) meet(id int) *fate {
 	f := c.fate(id)
 	if f.handled || f.skipped || f.movedTo != "" {
-		c.report.Duplicates++
+		c.report.charge(func(cost *Cost) { cost.Duplicates++ })
 	}
 	return f
 }
@@ -155,9 +157,12 @@ func (c *checker) meet(id int) *fate {
 func (c *checker) settle(d *delivery) {
 	d.settled, d.left = true, true
 	log := d.tenure.log
-	if stall := time.Duration(c.now.Time - max(log.progress, d.ripe)); stall > c.report.Stall {
-		c.report.Stall, c.report.StallAt = stall, d.tenure.String()
-	}
+	stall := time.Duration(c.now.Time - max(log.progress, d.ripe))
+	c.report.charge(func(cost *Cost) {
+		if stall > cost.Stall {
+			cost.Stall, cost.StallAt = stall, d.tenure.String()
+		}
+	})
 	log.progress = c.now.Time
 	if !d.tenure.queue() {
 		log.settle(d.offset)

@@ -41,7 +41,7 @@ func (c *checker) troubleOf(d *delivery) *trouble {
 	}
 	d.trouble = &trouble{tallies: []tally{own}}
 	if d.tenure.queue() {
-		m, key := d.tenure.member, copyIn{d.tenure.topic, d.id}
+		m, key := d.tenure.member, copyIn{d.tenure.topic, d.id, d.record}
 		for _, earlier := range m.failed[key] {
 			for _, t := range earlier.tallies {
 				if earlier.tenure != d.tenure && len(t.counts) == len(own.counts) && !slices.ContainsFunc(d.tallies, t.equal) {

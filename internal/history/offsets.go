@@ -19,7 +19,6 @@ type partitionLog struct {
 
 	confirmed []stored
 	astray    map[int64]int // commits that may yet arrive, by offset
-	remade    bool          // so the group's commit may be of the log before
 }
 
 type stored struct{ time, offset int64 }
@@ -70,7 +69,7 @@ func (c *checker) remade(topic string) {
 	for at, old := range c.logs {
 		if at.topic == topic {
 			delete(c.logs, at)
-			c.log(at).remade, c.log(at).tenures = true, old.tenures
+			c.log(at).tenures = old.tenures
 		}
 	}
 }
@@ -78,19 +77,17 @@ func (c *checker) remade(topic string) {
 func (c *checker) assigned(m *member, ev *Event) {
 	at := place{ev.Topic, ev.Partition}
 	t := &tenure{place: at, member: m, log: c.log(at), from: max(ev.Offset, 0), last: make(map[lane]*delivery)}
-	if t.log.remade && t.from > t.log.first {
-		t.from = 0
-	}
 	t.commit = t.from
 	t.log.tenures++
 	m.tenures = append(m.tenures, t)
 
 	// A frozen member may tell of its assignment late, so later commits do not count.
 	for _, s := range slices.Backward(t.log.confirmed) {
+		if t.from >= s.offset || t.log.astray[t.from] > 0 {
+			break
+		}
 		if s.time < ev.Since {
-			if ev.Offset < s.offset && t.log.astray[ev.Offset] == 0 && s.offset > 0 {
-				c.broke(Rewind, nil, "%v is assigned from offset %d, after a commit of %d", t, ev.Offset, s.offset)
-			}
+			c.broke(Rewind, nil, "%v is assigned from offset %d, after a commit of %d", t, ev.Offset, s.offset)
 			break
 		}
 	}
@@ -100,20 +97,19 @@ func (c *checker) committing(t *tenure, ev *Event) {
 	if ev.Offset < t.commit {
 		c.broke(Rewind, nil, "a commit takes %v back from offset %d to %d", t, t.commit, ev.Offset)
 	}
-	if first := t.log.first; ev.Offset > first && (!t.log.remade || len(t.deliveries) > 0) {
+	if first := t.log.first; ev.Offset > first {
 		var ids []int
 		if d := t.at(first); d != nil {
 			ids = []int{d.id}
 		}
 		c.broke(Commit, ids, "a commit of %v at offset %d passes offset %d, which is not settled", t, ev.Offset, first)
-	} else if ev.Offset <= first {
-		t.commit = ev.Offset
 	}
+	t.commit = ev.Offset
 	t.log.astray[ev.Offset]++
 }
 
 func (c *checker) committed(t *tenure, ev *Event) {
-	if ev.Err != "" || ev.Offset > t.log.first {
+	if ev.Err != "" {
 		return
 	}
 	t.log.confirmed = append(t.log.confirmed, stored{ev.Time, ev.Offset})

@@ -51,6 +51,15 @@ type Report struct {
 	// By the message's fate. One with several counts for the first of these.
 	Handled, Moved, Skipped, Deleted, Lost int
 
+	Cost
+	Periods []Period // one for each Remark
+
+	Calls  int
+	Events [Remark + 1]int // by kind
+}
+
+// Cost is what faults cost short of a loss.
+type Cost struct {
 	// Duplicates is how often a message was handled, skipped or moved for good after
 	// the first time.
 	Duplicates int
@@ -59,9 +68,19 @@ type Report struct {
 	// that was due, and that it settled next. It includes the waits of Retry.
 	Stall   time.Duration
 	StallAt string // "topic/partition"
+}
 
-	Calls  int
-	Events [Remark + 1]int // by kind
+// Period is the time from one Remark to the next. A stall counts where it ends.
+type Period struct {
+	Remark string
+	Cost
+}
+
+// charge changes the whole cost, and that of the present period.
+func (r *Report) charge(change func(*Cost)) {
+	if change(&r.Cost); len(r.Periods) > 0 {
+		change(&r.Periods[len(r.Periods)-1].Cost)
+	}
 }
 
 func (r *Report) String() string {

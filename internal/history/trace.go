@@ -70,9 +70,7 @@ func (ev *Event) describe(at place, start int64) string {
 		text += fmt.Sprintf(", attempt %d, in call %d", ev.Attempt, ev.Call)
 	case Returned:
 		text += ": " + [...]string{"", "done", "failed", "not done", "its batch failed"}[ev.Outcome]
-		if ev.Failure.Class != 0 {
-			text += fmt.Sprintf(" %+v", ev.Failure)
-		}
+		text += ev.Failure.describe()
 	case Decided, Released:
 		text += fmt.Sprint(": step ", ev.Step)
 	case Copying, Copied, Publishing, Published:
@@ -88,4 +86,18 @@ func (ev *Event) describe(at place, start int64) string {
 		text += ", failed: " + ev.Err
 	}
 	return text
+}
+
+func (f Failure) describe() string {
+	switch {
+	case f.Class == 0:
+		return ""
+	case f.Unrecoverable:
+		return fmt.Sprintf(" with %v, unrecoverable", f.Class)
+	case f.Throttled:
+		return fmt.Sprintf(" with %v, throttled for %v", f.Class, f.Wait)
+	case f.Wait > 0:
+		return fmt.Sprintf(" with %v, to wait %v", f.Class, f.Wait)
+	}
+	return fmt.Sprintf(" with %v", f.Class)
 }

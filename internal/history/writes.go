@@ -24,7 +24,7 @@ func (c *checker) copying(d *delivery, ev *Event) {
 	}
 	t.copying, d.left = true, true
 	if c.reader(ev.Topic) >= 0 {
-		c.movers[copyIn{ev.Topic, d.id}] = d.route
+		c.movers[copyIn{ev.Topic, d.id, ev.Record}] = d.route
 	}
 	switch {
 	case ev.Key != d.record.Key:

@@ -9,6 +9,7 @@ package memory
 import (
 	"context"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -59,6 +60,22 @@ func (b *Broker) CreateTopic(name string, partitions int) {
 	for _, g := range b.groups {
 		if slices.ContainsFunc(g.members, func(m *member) bool { return slices.Contains(m.topics, name) }) {
 			g.rebalance()
+		}
+	}
+}
+
+// RemakeTopic empties a topic, as if it were deleted and made anew. Sessions that
+// read it end, and commits that now lie beyond its end are forgotten.
+func (b *Broker) RemakeTopic(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.topic(name).logs)
+	for _, g := range b.groups {
+		maps.DeleteFunc(g.commits, func(id partitionID, c broker.Commit) bool { return id.topic == name && c.Offset > 0 })
+		for _, m := range g.members {
+			if m.session != nil && slices.Contains(m.topics, name) {
+				m.session.end()
+			}
 		}
 	}
 }

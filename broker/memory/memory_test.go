@@ -1,11 +1,16 @@
 package memory_test
 
 import (
+	"context"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/broker/brokertest"
 	"github.com/mulligan/mulligan/broker/memory"
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/consumer/consumertest"
 )
 
 const maxBytes = 100_000
@@ -38,4 +43,18 @@ func TestQueuesConform(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestATopicMadeAnewIsReadFromItsStart(t *testing.T) {
+	cfg := consumer.Config{Group: "g", Topics: []string{"T"}, Handler: func(context.Context, broker.Message) error { return nil }}
+	consumertest.Run(t, cfg, func(t *testing.T, k *consumertest.Kit) {
+		k.Send("T", "a", "b")
+		k.Settle()
+		k.Broker.RemakeTopic("T")
+		assert.Empty(t, k.Broker.Messages("T"))
+		k.Send("T", "c")
+		k.Settle()
+		assert.Len(t, k.Events(consumer.Handled), 3)
+		assert.EqualValues(t, 1, k.Committed("T", 0))
+	})
 }

@@ -1,0 +1,70 @@
+package simulation
+
+import (
+	"time"
+
+	"github.com/mulligan/mulligan/broker/memory"
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/internal/history"
+	"github.com/mulligan/mulligan/internal/history/record"
+)
+
+// fault is something that the script does to the world, or to one process.
+type fault struct {
+	name string
+	do   func(*process)
+}
+
+var commonFaults = []fault{
+	{"kills", func(p *process) { p.kill("crashes from outside") }},
+	{"shutdowns", func(p *process) { p.shutDown() }},
+	{"evictions", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, 4*time.Second)) }},
+	{"pauses", (*process).pause},
+	{"resumptions", (*process).resume},
+	{"rounds of releases", func(p *process) {
+		p.release(func(m consumer.Unsettled) bool { return m.Position.Offset%3 != 2 }, pick(p.script, consumer.TryNow, consumer.NextStep))
+	}},
+	{"outages of the dependency", func(p *process) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.downUntil = time.Now().Add(pick(p.script, 500*ms, 5*time.Second))
+	}},
+	{"outages of a destination", func(p *process) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.unwritable[pick(p.script, "D", "D", "R", "N")] = time.Now().Add(pick(p.script, time.Second, 8*time.Second))
+	}},
+}
+
+var queueFaults = append([]fault{{"cuts", func(p *process) { p.broker.(*memory.Queues).Cut() }}}, commonFaults...)
+
+var logFaults = append([]fault{
+	{"rebalances", func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
+	{"changes to a topic", func(p *process) {
+		b := p.broker.(*memory.Broker)
+		if !p.script.oneIn(3) {
+			p.count("partitions added")
+			spans, _ := b.Spans(p.wanted, mainTopic) // the topic is there
+			b.CreateTopic(mainTopic, len(spans)+1)
+			return
+		}
+		p.count("topics made anew")
+		p.remade = true
+		p.log.Add(history.Event{Kind: history.Remade, Topic: mainTopic})
+		for _, m := range b.Messages(mainTopic) {
+			p.log.Add(history.Event{Kind: history.Deleted, ID: record.ID(m)})
+		}
+		b.RemakeTopic(mainTopic)
+	}},
+}, commonFaults...)
+
+func (w *world) disturb() {
+	faults := logFaults
+	if w.Queues {
+		faults = queueFaults
+	}
+	f, p := pick(w.script, faults...), w.processes[w.script.IntN(w.Members)].Load()
+	w.count(f.name)
+	w.log.Remark("%s: one, at %s", f.name, p.name)
+	f.do(p)
+}

@@ -1,0 +1,121 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/internal/history"
+	"github.com/mulligan/mulligan/internal/history/record"
+	"github.com/mulligan/mulligan/internal/pace"
+)
+
+// process is one start of a member's program.
+type process struct {
+	*world
+	name     string
+	rec      *record.Recorder
+	consumer *consumer.Consumer
+	wanted   context.Context
+	shutDown context.CancelFunc
+	sub      atomic.Pointer[subscription]
+	dead     atomic.Bool
+}
+
+// supervise keeps a member running until ctx ends.
+func (w *world) supervise(ctx context.Context, member int) {
+	for start := 1; ctx.Err() == nil; start++ {
+		p := &process{world: w, name: fmt.Sprintf("%c%d", 'a'+member, start)}
+		p.rec = record.New(&w.log, p.name)
+		p.wanted, p.shutDown = context.WithCancel(ctx)
+		var err error
+		if p.consumer, err = consumer.New(p.rec.Broker(&link{w.broker, p}), p.config()); err != nil {
+			w.check(err)
+			return
+		}
+		w.processes[member].Store(p)
+		// Some programs call Run again after an error, and others exit.
+		for p.run() != nil && start%2 == 0 && pace.Sleep(p.wanted, time.Second) {
+			w.count("runs after an error")
+		}
+		p.shutDown()
+		p.rec.Silence()
+		p.dead.Store(true)
+		pace.Sleep(ctx, w.draw(50*ms, 500*ms, 2*time.Second))
+	}
+}
+
+func (p *process) run() error {
+	returned := make(chan struct{})
+	defer context.AfterFunc(p.wanted, func() {
+		select {
+		case <-returned:
+		case <-time.After(p.Drain + 3*time.Second):
+			p.check(fmt.Errorf(`broken rule "end": %s has not returned within DrainTimeout and three seconds`, p.name))
+		}
+	})()
+	err := p.consumer.Run(p.wanted)
+	close(returned)
+	if err == nil || p.dead.Load() {
+		return nil
+	}
+	p.log.Remark("%s returned: %v", p.name, err)
+	_, stopped := errors.AsType[*consumer.StoppedError](err)
+	switch {
+	case stopped && (errors.Is(err, errFatal) || !p.ends()):
+		p.count("stops")
+	case errors.Is(err, consumer.ErrStuck):
+		p.count("runs that left a call behind")
+	case !stopped && p.BadCommits > 0 && (errors.Is(err, errPassing) || errors.Is(err, context.Canceled)):
+		p.count("last commits that failed")
+	default:
+		p.check(fmt.Errorf("%s ended for no reason: %w", p.name, err))
+	}
+	return err
+}
+
+// kill cuts the process off from the broker and the history. It still drains, to
+// no effect, and the group waits for that as it would for a session to time out.
+func (p *process) kill(what string) {
+	if !p.dead.Swap(true) {
+		p.rec.Silence()
+		p.count(what)
+		p.log.Remark("%s is killed", p.name)
+		p.shutDown()
+	}
+}
+
+func (p *process) observe(ev consumer.Event) {
+	p.rec.Observe(ev)
+	switch ev.Kind {
+	case consumer.BreakerOpened, consumer.CarefulStarted, consumer.Backlogged, consumer.DrainExpired, consumer.BatchFailed, consumer.PassedOver:
+		if !p.dead.Load() {
+			p.count(ev.Kind.String() + " events")
+		}
+	default:
+	}
+}
+
+func (p *process) pause() {
+	p.consumer.Pause()
+	p.rec.Note(history.Event{Kind: history.Paused})
+}
+
+func (p *process) resume() {
+	p.rec.Note(history.Event{Kind: history.Resumed})
+	p.consumer.Resume()
+}
+
+// release tries these ways, in turn, on each message that want chooses.
+func (p *process) release(want func(consumer.Unsettled) bool, ways ...consumer.Release) {
+	for _, partition := range p.consumer.Status().Partitions {
+		for _, m := range partition.Oldest {
+			for i, done := 0, !want(m); i < len(ways) && !done; i++ {
+				p.log.Hoist(history.Released, func() { done = p.consumer.Release(m.Position, ways[i]) == nil })
+			}
+		}
+	}
+}

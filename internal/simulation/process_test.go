@@ -72,7 +72,7 @@ func (p *process) run() error {
 	case !stopped && p.BadCommits > 0 && (errors.Is(err, errPassing) || errors.Is(err, context.Canceled)):
 		p.count("last commits that failed")
 	default:
-		p.check(fmt.Errorf("%s ended for no reason: %w", p.name, err))
+		p.check(fmt.Errorf(`broken rule "stop": %s ended for no reason: %w`, p.name, err))
 	}
 	return err
 }

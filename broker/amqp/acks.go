@@ -12,6 +12,10 @@ const (
 	ackCost   = 40 * time.Microsecond
 	maxLinger = 10 * time.Millisecond
 
+	// Those behind an unsettled message wait up to gapLingers times as long. It is most
+	// often one whose copy is being confirmed, and then one acknowledgement covers all.
+	gapLingers = 5
+
 	// smallWindow is a prefetch below which to hold any back would starve the consumer.
 	smallWindow = 16
 )
@@ -21,25 +25,37 @@ const (
 type acks struct {
 	send   func(tag uint64, cumulative bool) error
 	window int
+	linger time.Duration
 	timer  *time.Timer
 
 	mu      sync.Mutex
 	through uint64   // every tag up to it is settled
 	held    int      // of those, not sent
 	beyond  []uint64 // settled, not sent, and perhaps with an unsettled one before them
+	single  uint64   // the highest tag that was sent alone
+	lingers int      // since through last moved
 	waiting bool     // the timer runs
 	sent    bool     // since the last flush
 }
 
 func newAcks(send func(uint64, bool) error, window int) *acks {
-	a := &acks{send: send, window: window}
-	a.timer = time.AfterFunc(time.Hour, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		_ = a.sendAll() // if it fails, the channel has ended
-	})
+	a := &acks{send: send, window: window, linger: min(time.Duration(window)*ackCost, maxLinger)}
+	a.timer = time.AfterFunc(time.Hour, a.expire)
 	a.timer.Stop()
 	return a
+}
+
+// expire ignores a failure to send, since the channel has then ended.
+func (a *acks) expire() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// A gap that has outlasted the wait once is not waited for again.
+	if a.lingers++; len(a.beyond) > 0 && a.through >= a.single && a.lingers < gapLingers {
+		_ = a.sendPrefix()
+		a.timer.Reset(a.linger)
+		return
+	}
+	_ = a.sendAll()
 }
 
 // add takes what [queue.Link.Ack] is given.
@@ -49,6 +65,7 @@ func (a *acks) add(prefix, beyond []uint64) error {
 	a.beyond = append(a.beyond, beyond...)
 	if len(prefix) > 0 {
 		a.through, a.held = max(a.through, prefix[len(prefix)-1]), a.held+len(prefix)
+		a.lingers = 0
 		slices.Sort(a.beyond)
 		n := 0
 		for ; n < len(a.beyond) && a.beyond[n] <= a.through+1; n++ {
@@ -67,7 +84,7 @@ func (a *acks) add(prefix, beyond []uint64) error {
 	}
 	if !a.waiting {
 		a.waiting = true
-		a.timer.Reset(min(time.Duration(a.window)*ackCost, maxLinger))
+		a.timer.Reset(a.linger)
 	}
 	return nil
 }
@@ -93,7 +110,7 @@ func (a *acks) sendAll() error {
 	a.timer.Stop()
 	err := a.sendPrefix()
 	for _, tag := range a.beyond {
-		if a.sent = true; err == nil {
+		if a.sent, a.single = true, max(a.single, tag); err == nil {
 			err = a.send(tag, false)
 		}
 	}

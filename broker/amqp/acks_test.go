@@ -46,7 +46,7 @@ func TestEachSettledTagIsAcknowledgedOnceAndNoOther(t *testing.T) {
 					first++
 				}
 				if random.IntN(100) == 0 || len(open) == 0 {
-					time.Sleep(maxLinger)
+					time.Sleep(gapLingers * maxLinger)
 					synctest.Wait()
 					require.Equal(t, settled, acked)
 				}

@@ -11,8 +11,14 @@ import (
 	"github.com/mulligan/mulligan/internal/recordbatch"
 )
 
-// maxResponseBytes bounds one response, but for a first batch that is larger.
-const maxResponseBytes = 32 << 20
+const (
+	// maxResponseBytes bounds one response, but for a first batch that is larger.
+	maxResponseBytes = 32 << 20
+
+	// maxGuessBytes bounds what is asked for a batch of unknown size. A larger one
+	// is worth a request of its own.
+	maxGuessBytes = 2 << 20
+)
 
 var errUnanswered = errors.New("the fetch response leaves the partition out")
 
@@ -122,6 +128,10 @@ func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 	r.end, r.failures, r.badCRCs, r.owed = max(p.end, d.Next), 0, 0, false
 	if d.Largest > 0 {
 		r.largest = d.Largest
+	} else if r.maxBytes > 0 && r.offset < p.end {
+		// Kafka sends nothing of a batch that does not fit, but to the first partition.
+		// Waiting for that place would take a request, of all partitions, for each batch.
+		r.largest = max(r.largest, min(2*int(r.wireBytes()), maxGuessBytes))
 	}
 	if !news {
 		return false

@@ -42,7 +42,7 @@ type read struct {
 	asked    time.Time
 
 	end       int64   // as the leader last told; -1 before that
-	largest   int     // batch of the last response
+	largest   int     // batch of the last response, or a guess at one that did not fit
 	expansion float64 // bytes retained for each byte fetched
 	failures  int     // in a row
 	badCRCs   int

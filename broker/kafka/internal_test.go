@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/recordbatch"
 )
 
@@ -54,4 +55,19 @@ func TestEveryVersionOfAFetchResponseIsRead(t *testing.T) {
 			{Fetched: recordbatch.Fetched{Topic: "T", Partition: 2}, err: codeError(6, "")},
 		}, got)
 	}
+}
+
+func TestAPartitionWhoseBatchDidNotFitAsksForMore(t *testing.T) {
+	f := newFetcher(&session{subscription: &subscription{Broker: new(Broker)}, claims: make([]broker.Claim, 1), live: t.Context()})
+	r := &read{maxBytes: 16 << 10, expansion: 1, asked: time.Now()}
+	asksAfter := func(end int64) int32 {
+		require.False(t, f.receive(r, fetchedPartition{end: end}))
+		return r.wireBytes()
+	}
+	assert.EqualValues(t, 16<<10, asksAfter(0), "at the end of its log")
+	assert.EqualValues(t, 32<<10, asksAfter(1))
+	for range 10 {
+		asksAfter(1)
+	}
+	assert.EqualValues(t, maxGuessBytes, asksAfter(1))
 }

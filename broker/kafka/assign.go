@@ -41,13 +41,12 @@ func (s *subscription) assign(ctx context.Context, joined *joingroup.Response) (
 	counts := make(map[string]int)
 	members := make([]kafkago.GroupMember, len(joined.Members))
 	for i, m := range joined.Members {
-		// Every version of a subscription begins as version 0 does.
-		var sub consumer.Subscription
-		if err := protocol.Unmarshal(m.Metadata, 0, &sub); err != nil {
+		topics, err := subscribedTopics(m.Metadata)
+		if err != nil {
 			return nil, nil, final("read the subscription of member %q: %w", m.MemberID, err)
 		}
-		members[i] = kafkago.GroupMember{ID: m.MemberID, Topics: sub.Topics}
-		for _, topic := range sub.Topics {
+		members[i] = kafkago.GroupMember{ID: m.MemberID, Topics: topics}
+		for _, topic := range topics {
 			counts[topic] = 0
 		}
 	}
@@ -83,11 +82,9 @@ func (s *subscription) assign(ctx context.Context, joined *joingroup.Response) (
 }
 
 func readAssignment(data []byte) ([]consumer.TopicPartition, error) {
-	var a consumer.Assignment
-	if len(data) > 0 {
-		if err := protocol.Unmarshal(data, 0, &a); err != nil {
-			return nil, final("read the assignment: %w", err)
-		}
+	assigned, err := assignedPartitions(data)
+	if err != nil {
+		return nil, final("read the assignment: %w", err)
 	}
-	return a.AssignedPartitions, nil
+	return assigned, nil
 }

@@ -69,7 +69,7 @@ func (p *planner) outlookOf(ctx context.Context, to address) (outlook, error) {
 
 func (p *planner) describeDestinations(picks []pick) {
 	for _, chosen := range picks {
-		p.Destinations[chosen.destination].Count++
+		p.Destinations[chosen.tag].Count++
 	}
 	p.Destinations = slices.DeleteFunc(p.Destinations, func(d Destination) bool { return d.Count == 0 })
 	slices.SortFunc(p.Destinations, func(a, b Destination) int {

@@ -11,7 +11,7 @@ import (
 type pick struct {
 	milli, offset int64
 	partition     int32
-	destination   int32 // in a plan
+	tag           int32 // its destination in a plan, its size in a list
 }
 
 func pickOf(l *Letter) pick {

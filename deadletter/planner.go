@@ -51,7 +51,7 @@ func (p *planner) consider(ctx context.Context, l *Letter) error {
 		if err != nil {
 			return err
 		}
-		if next.destination = to.index; to.refusal != "" {
+		if next.tag = to.index; to.refusal != "" {
 			p.refuse(l, to.refusal)
 			return nil
 		}

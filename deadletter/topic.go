@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/mulligan/mulligan/broker"
@@ -147,35 +146,6 @@ func (t *Topic) Get(ctx context.Context, partition int, offset int64) (*Letter, 
 		err = fmt.Errorf("%v: %w", broker.Position{Topic: t.cfg.Topic, Partition: partition, Offset: offset}, ErrNotFound)
 	}
 	return found, err
-}
-
-// Listing is the newest of the letters that a filter chooses.
-type Listing struct {
-	Letters []Letter      // newest first
-	Total   int           // that the filter chooses
-	LeftOut map[State]int // for their state alone
-}
-
-// List returns the newest letters that f chooses, up to limit.
-func (t *Topic) List(ctx context.Context, f Filter, limit int, progress Progress) (*Listing, error) {
-	if limit < 1 {
-		return nil, fmt.Errorf("the limit is %d, and must be at least 1", limit)
-	}
-	list, newest := new(Listing), picker{limit: limit, order: func(a, b pick) int { return olderFirst(b, a) }}
-	var err error
-	if list.LeftOut, err = t.tally(ctx, f, progress, func(l *Letter) {
-		list.Total++
-		newest.add(pickOf(l))
-	}); err != nil || list.Total == 0 {
-		return list, err
-	}
-	f.At = spansOf(newest.picked())
-	err = t.Scan(ctx, f, nil, func(l *Letter) error {
-		list.Letters = append(list.Letters, l.Clone())
-		return nil
-	})
-	slices.SortFunc(list.Letters, func(a, b Letter) int { return newest.order(pickOf(&a), pickOf(&b)) })
-	return list, err
 }
 
 // tally is a scan that counts the letters which f leaves out for their state alone.

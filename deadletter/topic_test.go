@@ -94,13 +94,28 @@ func TestFiltersChoose(t *testing.T) {
 func TestAListHasTheNewestFirst(t *testing.T) {
 	s := newScene(t)
 	s.fill(1000)
-	list, err := s.topic.List(t.Context(), deadletter.Filter{Error: "order"}, 3, nil)
+	var values []string
+	list, err := s.topic.List(t.Context(), deadletter.Filter{Error: "order"}, 3, nil, func(l *deadletter.Letter) error {
+		values = append(values, string(l.Message.Value))
+		return nil
+	})
 	require.NoError(t, err)
 	assert.Equal(t, 334, list.Total)
-	require.Len(t, list.Letters, 3)
-	for i, l := range list.Letters {
-		assert.Equal(t, strconv.Itoa(999-3*i), string(l.Message.Value))
+	assert.Equal(t, []string{"999", "996", "993"}, values)
+}
+
+func TestAListOfLargeLettersKeepsItsOrder(t *testing.T) {
+	s := newScene(t)
+	for i, size := range []int{1, 9 << 20, 17 << 20, 9 << 20, 1} {
+		s.b.Append("D", broker.Message{Key: []byte(strconv.Itoa(i)), Value: make([]byte, size), Time: time.Unix(int64(1+i), 0)})
 	}
+	var keys string
+	_, err := s.topic.List(t.Context(), deadletter.Filter{}, 10, nil, func(l *deadletter.Letter) error {
+		keys += string(l.Message.Key)
+		return nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, "43210", keys)
 }
 
 func TestWhatIsMissingIsNamed(t *testing.T) {

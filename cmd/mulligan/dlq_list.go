@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,25 +32,31 @@ that the filters choose, whole, in the order of each partition.`,
 }
 
 func (j *dlqJob) list(ctx context.Context, limit int) error {
-	list, err := j.topic.List(ctx, openByDefault(j.filter), limit, j.progress("Reading"))
+	rows, shown := [][]string{{"AT", "FAILED", "STATE", "CAUSE", "SOURCE", "KEY", "ERROR"}}, 0
+	list, err := j.topic.List(ctx, openByDefault(j.filter), limit, j.progress("Reading"), func(l *deadletter.Letter) error {
+		if shown++; shown == 1 {
+			j.endBar()
+		}
+		if j.json {
+			return j.printJSON(newLetterJSON(l))
+		}
+		at := fmt.Sprintf("%d/%d", l.Message.Partition, l.Message.Offset)
+		row := []string{at, clock(l.Failed), l.State.String(), l.Cause.String(), l.Origin.Topic, string(l.Message.Key), errorText(l.Error, l.ErrorType)}
+		for i := range row {
+			row[i] = strings.Clone(row[i]) // or it would keep the whole letter
+		}
+		rows = append(rows, row)
+		return nil
+	})
 	if j.endBar(); err != nil {
 		return err
 	}
-	letters, total := list.Letters, list.Total
-	rows := [][]string{{"AT", "FAILED", "STATE", "CAUSE", "SOURCE", "KEY", "ERROR"}}
-	for i := range letters {
-		if l := &letters[i]; !j.json {
-			at := fmt.Sprintf("%d/%d", l.Message.Partition, l.Message.Offset)
-			rows = append(rows, []string{at, clock(l.Failed), l.State.String(), l.Cause.String(), l.Origin.Topic, string(l.Message.Key), errorText(l.Error, l.ErrorType)})
-		} else if err := j.printJSON(newLetterJSON(l)); err != nil {
-			return err
-		}
-	}
+	total := list.Total
 	if len(rows) > 1 {
 		printTable(j.out, j.width, rows, false)
 	}
-	if len(letters) < total {
-		j.remark("The newest %s of %s; --limit shows more.", number(len(letters)), counted(total, "letter"))
+	if shown < total {
+		j.remark("The newest %s of %s; --limit shows more.", number(shown), counted(total, "letter"))
 	} else {
 		j.remark("%s.", counted(total, "letter"))
 	}

@@ -14,6 +14,8 @@ const (
 	minFetch = 16 << 10
 	maxFetch = 4 << 20
 
+	minCeiling = 128 << 20
+
 	// greed is how many times the unclaimed room one partition may hold. A lone
 	// one gets four fifths of it, and there is always some left for the next.
 	greed = 4
@@ -80,10 +82,12 @@ func (b *Budget) CanAsk() bool { return b.below(b.limit / 4 * 3) }
 // CanAdmit reports whether a batch that has come may be kept.
 func (b *Budget) CanAdmit() bool { return b.below(b.limit) }
 
-// below holds with nothing buffered, so that one batch is always admitted.
+// below holds with nothing buffered, so that one batch is admitted although large
+// messages wait elsewhere. That ends at a ceiling, or each partition could come to
+// hold one.
 func (b *Budget) below(limit int64) bool {
-	buffered := b.buffered.Load()
-	return buffered == 0 || buffered+b.held.Load() < limit
+	buffered, held := b.buffered.Load(), b.held.Load()
+	return buffered == 0 && held < max(2*b.limit, minCeiling) || buffered+held < limit
 }
 
 // Outgrown reports whether a partition that holds n bytes must stop reading.

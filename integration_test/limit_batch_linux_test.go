@@ -87,6 +87,10 @@ func TestLimitABatchThatExpandsTooFarIsRefusedInEveryCodec(t *testing.T) {
 			s.assertRefused(orders, "2")
 
 			assert.LessOrEqual(t, s.committed(orders), int64(2))
+			if !*fullSize {
+				raised := s.measureDLQ(600e6, orders, "summary", "--max-batch-bytes", "50000000")
+				assert.NoError(t, raised.err, raised.remarks)
+			}
 		})
 	}
 }

@@ -20,6 +20,8 @@ type endpoint struct {
 	passwordFile string
 	tls          tlsFlags
 	sasl         saslFlags
+
+	maxBatchBytes int
 }
 
 // flagPrefix tells apart the flags and the variables of a second broker.
@@ -40,6 +42,7 @@ type client interface {
 func (e *endpoint) register(cmd *cobra.Command, prefix flagPrefix) {
 	e.prefix = prefix
 	fileFlag(cmd, &e.passwordFile, prefix.flag("password-file"), "`file` that holds the password of the URL's user (default $"+prefix.variable("password")+")")
+	countFlag(cmd, &e.maxBatchBytes, prefix.flag("max-batch-bytes"), "Kafka's MaxBatchBytes: the most `bytes` that one record batch may expand to (default 33554432)")
 	e.tls.register(cmd, prefix)
 	e.sasl.register(cmd, prefix)
 }
@@ -68,7 +71,7 @@ func (e *endpoint) open() (client, error) {
 		case e.passwordFile != "":
 			return nil, errors.New("--password-file is not for Kafka; use --sasl-password-file")
 		}
-		return kafka.New(kafka.Config{Brokers: []string{strings.ReplaceAll(strings.ToLower(list), "kafka://", "")}, TLS: secure, SASL: login})
+		return kafka.New(kafka.Config{Brokers: []string{strings.ReplaceAll(strings.ToLower(list), "kafka://", "")}, TLS: secure, SASL: login, MaxBatchBytes: e.maxBatchBytes})
 	}
 	if login != nil {
 		return nil, errors.New("--sasl is for Kafka; put the user in the URL, and the password in --password-file")

@@ -1,6 +1,7 @@
-# One Apache Kafka node (KRaft) at 127.0.0.1:9092, for trials and tests:
+# One node each of Apache Kafka (127.0.0.1:9092), Mosquitto (1883) and RabbitMQ
+# (5672), for trials and tests. Name a service to start only that one.
 #
-#   docker compose up -d --wait
+#   docker compose up -d --wait kafka
 #   go run ./cmd/mulligan demo --brokers 127.0.0.1:9092
 #   MULLIGAN_KAFKA_BROKERS=127.0.0.1:9092 go test ./integration_test
 services:
@@ -26,3 +27,35 @@ services:
       interval: 5s
       timeout: 15s
       retries: 12
+
+  mosquitto:
+    image: eclipse-mosquitto:2.0
+    ports:
+      - "127.0.0.1:1883:1883"
+    configs:
+      - source: mosquitto
+        target: /mosquitto/config/mosquitto.conf
+    healthcheck:
+      test: [CMD, mosquitto_pub, -t, health, -n, -q, "1"]
+      interval: 5s
+      retries: 12
+
+  rabbitmq:
+    image: rabbitmq:4.2
+    ports:
+      - "127.0.0.1:5672:5672"
+    healthcheck:
+      test: [CMD, gosu, rabbitmq, rabbitmq-diagnostics, -q, check_port_connectivity]
+      interval: 5s
+      timeout: 15s
+      retries: 12
+
+configs:
+  mosquitto:
+    content: |
+      listener 1883
+      allow_anonymous true
+      persistence true
+      persistence_location /mosquitto/data/
+      # Past this, a session's messages are dropped with no word to anyone.
+      max_queued_messages 1000000

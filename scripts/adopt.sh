@@ -144,7 +144,9 @@ brokers=${MULLIGAN_KAFKA_BROKERS:-}
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d) program=''
 trap clean_up EXIT
-cd "$root" # where Go picks the toolchain that go.mod asks for
+# The Go of a release, found now so that it is not downloaded again each time.
+GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' "$root/go.mod")
+export GOTOOLCHAIN
 isolate
 publish
 cd "$work"

@@ -10,6 +10,11 @@ bin=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}/govulncheck-$ver
 [[ -x $bin/govulncheck ]] || GOBIN=$(mkdir -p "$bin" && cd "$bin" && pwd) go install "golang.org/x/vuln/cmd/govulncheck@$version"
 (($#)) || set -- ./...
 
+# The standard library is judged as a release links it.
+GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' go.mod)
+export GOTOOLCHAIN
+go version
+
 if [[ $("$bin/govulncheck" -version) == *'DB updated'* ]]; then
 	exec "$bin/govulncheck" "$@"
 fi

@@ -13,7 +13,8 @@ Usage: scripts/release.sh [--version VERSION] [--out DIR] [OS/ARCH]...
                 on amd64 and arm64)
 
 It builds the commit at HEAD, without uncommitted changes. The same commit,
-VERSION, Go and git give the same bytes. Needs git 2.38 or later.
+VERSION and git give the same bytes, since the "toolchain" line of go.mod chooses
+the Go. Needs git 2.38 or later.
 END
 }
 
@@ -84,6 +85,8 @@ export LC_ALL=C TZ=UTC CGO_ENABLED=0 GOFLAGS=-mod=readonly GOWORK=off GOAMD64=v1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 archive --prefix=source/ HEAD | tar -xf - -C "$work"
+GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' "$work/source/go.mod")
+export GOTOOLCHAIN
 for target in "${targets[@]}"; do build "$target"; done
 cd "$out"
 shasum -a 256 mulligan_* | tee SHA256SUMS

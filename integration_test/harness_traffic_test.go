@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// traffic writes 500 serials a second until stop is called, which returns how
-// many there were.
+// traffic writes up to 500 serials a second until stop is called, which returns
+// how many there were.
 func (s *scene) traffic(topic string, keys, partitions int) (stop func() int) {
 	const burst, interval = 10, 20 * time.Millisecond
 	stopped, total := make(chan struct{}), 0

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/sasl"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -30,18 +29,21 @@ func token(expires time.Time) string {
 	return encode([]byte(`{"alg":"none"}`)) + "." + encode(claims) + "."
 }
 
-// cachedTokens gives out a token of saslLifetime until only margin is left of it.
-func cachedTokens(margin time.Duration) kafka.OAuthBearer {
-	var mu sync.Mutex
-	var expires time.Time
-	return kafka.OAuthBearer{Token: func(context.Context) (string, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Until(expires) <= margin {
-			expires = time.Now().Add(saslLifetime)
-		}
-		return token(expires), nil
-	}}
+// tokenCache renews a token of saslLifetime after a third of that, or else when
+// it has lapsed.
+type tokenCache struct {
+	late    atomic.Bool
+	mu      sync.Mutex
+	expires time.Time
+}
+
+func (c *tokenCache) token(context.Context) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if left := time.Until(c.expires); left <= 0 || !c.late.Load() && left <= saslLifetime/3*2 {
+		c.expires = time.Now().Add(saslLifetime)
+	}
+	return token(c.expires), nil
 }
 
 // If this failed, the tests below would prove nothing.
@@ -66,18 +68,19 @@ func TestTheBrokerEndsSASLSessionsAndRefusesOldTokens(t *testing.T) {
 func TestExpiringSASLSessionsCostNoMessageAndNoRebalance(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	for name, tc := range map[string]struct {
-		login sasl.Mechanism
-		quiet bool // no request may fail
-	}{
-		"SCRAM":                          {mechanisms(t, saslPassword)[2], true},
-		"tokens renewed in time":         {cachedTokens(2 * time.Second), true},
-		"tokens renewed when they lapse": {cachedTokens(0), false},
+	for name, tc := range map[string]struct{ oauth, late bool }{
+		"SCRAM":                          {},
+		"tokens renewed in time":         {oauth: true},
+		"tokens renewed when they lapse": {oauth: true, late: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			const keys, partitions = 60, 6
 			s := newListenerScene(t, "SASL")
-			s.kafka.SASL, s.kafka.ClientID = tc.login, "member"
+			s.kafka.SASL, s.kafka.ClientID = mechanisms(t, saslPassword)[2], "member"
+			var tokens tokenCache
+			if tc.oauth {
+				s.kafka.SASL = kafka.OAuthBearer{Token: tokens.token}
+			}
 			orders, later, dead := s.topic("orders", partitions), s.topic("later", partitions), s.topic("dead", partitions)
 			var done tally
 			var revoked, troubles atomic.Int64
@@ -105,16 +108,16 @@ func TestExpiringSASLSessionsCostNoMessageAndNoRebalance(t *testing.T) {
 			first, second := s.startWith(config), s.startWith(config)
 			before := group.await("member", "member")
 			revoked.Store(0)
+			tokens.late.Store(tc.late) // not sooner: a refusal at the start ends Run
 
-			// Ten seconds: three sessions, and more than the group waits for a heartbeat.
 			stopTraffic := s.traffic(orders, keys, partitions)
-			awaitCount(t, 5000, func() int { return s.size(orders) })
+			time.Sleep(saslLifetime + s.kafka.SessionTimeout + time.Second) // long enough to be evicted
 			total := stopTraffic()
 			s.awaitNoLag(orders, later)
 
 			assert.Equal(t, before, group.await("member", "member"))
 			assert.Zero(t, revoked.Load())
-			assert.False(t, tc.quiet && troubles.Load() > 0, "requests failed")
+			assert.False(t, !tc.late && troubles.Load() > 0, "requests failed")
 			first.stop()
 			second.stop()
 			assertOnceEach(t, total, done.numbers(), s.readNumbers(dead))

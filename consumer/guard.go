@@ -56,9 +56,10 @@ func (g *generation) startGuard() {
 	if !g.cfg.CrashGuard {
 		return
 	}
+	g.careful.until = time.Now().Add(carefulFor)
 	for _, p := range g.partitions {
 		if p.guard.Crashes >= carefulAfter && !g.careful.on.Load() {
-			g.careful.turn, g.careful.until = make(chan struct{}, 1), time.Now().Add(carefulFor)
+			g.careful.turn = make(chan struct{}, 1)
 			g.careful.on.Store(true)
 			g.report.emit(&Event{Kind: CarefulStarted})
 		}
@@ -66,19 +67,22 @@ func (g *generation) startGuard() {
 	g.committer.wake.send()
 }
 
-// tendGuard ends the careful time once the partitions that crashed have run all
-// that their last owner can have been running.
+// cleared reports whether the partition has run all that its last owner can have
+// been running, or has gone long enough without a crash.
+func (p *partition) cleared() bool {
+	return p.end >= 0 && p.firstUnsettled() >= p.carefulTo || !time.Now().Before(p.g.careful.until)
+}
+
+// tendGuard ends the careful time once the partitions that crashed are cleared.
 func (g *generation) tendGuard() {
 	if !g.careful.on.Load() {
 		return
 	}
 	through := true
 	g.each(func(p *partition) {
-		if p.guard.Crashes >= carefulAfter {
-			through = through && p.end >= 0 && p.firstUnsettled() >= p.carefulTo
-		}
+		through = through && (p.guard.Crashes < carefulAfter || p.cleared())
 	})
-	if !through && time.Now().Before(g.careful.until) {
+	if !through {
 		return
 	}
 	// The noted call must be alone to its end.
@@ -99,10 +103,11 @@ func (g *generation) stopCareful() {
 }
 
 // endGuard has the last commit say that this end was clean. An unfinished
-// careful time passes to the next owner.
+// careful time passes to the next owner. So do the crashes of a partition that is not
+// cleared: a member that holds it only until the one that crashed is back proves nothing.
 func (g *generation) endGuard() {
 	g.each(func(p *partition) {
-		if p.guard.Open = false; !g.careful.on.Load() {
+		if p.guard.Open = false; !g.careful.on.Load() && p.cleared() {
 			p.guard.Crashes = 0
 		}
 	})

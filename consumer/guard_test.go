@@ -173,3 +173,18 @@ func TestAPauseHoldsBackACallWhoseNoteIsBeingCommitted(t *testing.T) {
 		assert.Equal(t, 1, h.count())
 	})
 }
+
+func TestABriefOwnerBetweenTwoCrashesDoesNotHideThem(t *testing.T) {
+	for owned, careful := range map[time.Duration]bool{time.Second: true, 3 * time.Minute: false} {
+		cfg := config(answering(errA).handle, retry(1).Backoff(fixed(time.Hour)))
+		cfg.CrashGuard = true
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("T", "waits")
+			k.Crash()
+			k.Advance(owned)
+			k.Rebalance()
+			k.Crash()
+			assert.Equal(t, careful, k.Consumer.Status().Careful, "after %v", owned)
+		})
+	}
+}

@@ -38,7 +38,9 @@ type Orphans struct {
 type orphanKey struct {
 	topic, id string
 	digest    uint64
-	hop       string // the failures that a copy carries: a later copy has the same payload, and has moved on
+
+	// The copies of a message share the rest, and each has counts of its own.
+	counts, due string
 }
 
 type orphan struct {
@@ -96,7 +98,7 @@ func (o *Orphans) key(m broker.Message) (orphanKey, bool) {
 		return orphanKey{}, false
 	}
 	id := m.Headers.Get(cmp.Or(o.Header, broker.HeaderMessageID))
-	return orphanKey{m.Topic, id, m.Checksum(), m.Headers.Get(broker.HeaderFailedAttempts)}, true
+	return orphanKey{m.Topic, id, m.Checksum(), m.Headers.Get(broker.HeaderPolicyAttempts), m.Headers.Get(broker.HeaderRetryAt)}, true
 }
 
 func (o *Orphans) sweep(now time.Time) {

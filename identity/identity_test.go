@@ -55,16 +55,18 @@ func TestNoOrphanOutlivesARebalanceAMissingIDOrItsTime(t *testing.T) {
 	})
 }
 
-func TestACopyDoesNotAdoptTheCountsOfAnEarlierHop(t *testing.T) {
-	hop := func(failures string) broker.Message {
-		m := withID("1", "a")
-		m.Headers = m.Headers.With(broker.HeaderFailedAttempts, []byte(failures))
-		return m
+func TestACopyDoesNotAdoptTheCountsOfAnother(t *testing.T) {
+	for _, header := range []string{broker.HeaderPolicyAttempts, broker.HeaderRetryAt} {
+		copyWith := func(value string) broker.Message {
+			m := withID("1", "a")
+			m.Headers = m.Headers.With(header, []byte(value))
+			return m
+		}
+		var o identity.Orphans
+		o.Leave(copyWith("first hop"), identity.Attempts{Failures: 1})
+		_, ok := o.Adopt(copyWith("second hop"))
+		assert.False(t, ok)
+		_, ok = o.Adopt(copyWith("first hop"))
+		assert.True(t, ok)
 	}
-	var o identity.Orphans
-	o.Leave(hop("1"), identity.Attempts{Failures: 1})
-	_, ok := o.Adopt(hop("2"))
-	assert.False(t, ok)
-	_, ok = o.Adopt(hop("1"))
-	assert.True(t, ok)
 }

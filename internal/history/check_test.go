@@ -43,13 +43,13 @@ func (s *story) add(kind Kind, id int, ev Event) *story {
 // tell starts with three messages read by member a. The first two share a key.
 func tell(partition int) *story {
 	s := &story{tenures: make(map[string]int)}
-	return s.assign("a", partition, 0)
+	return s.assign("a", partition)
 }
 
-func (s *story) assign(member string, partition, from int) *story {
+func (s *story) assign(member string, partition int) *story {
 	s.as(member).tenures[member]++
-	s.add(Assigned, from, Event{Topic: "T", Partition: partition, Since: int64(s.now + 1)})
-	for id := from; id < 3; id++ {
+	s.add(Assigned, 0, Event{Topic: "T", Partition: partition, Since: int64(s.now + 1)})
+	for id := range 3 {
 		s.add(Read, id, Event{Record: Record{Key: uint64(1 + id/2)}})
 	}
 	return s
@@ -74,8 +74,8 @@ func (s *story) fail(attempt int, class Class) *story {
 	return s.begin(0, attempt).add(Returned, 0, Event{Size: 1, Outcome: Failed, Failure: Failure{Class: class}})
 }
 
-func (s *story) copy(topic string, failures int, counts string) *story {
-	return s.add(Copying, 0, Event{Topic: topic, Record: Record{Key: 1, Failures: failures, Counts: counts}})
+func (s *story) copy(topic, counts string) *story {
+	return s.add(Copying, 0, Event{Topic: topic, Record: Record{Key: 1, Failures: 1, Counts: counts}})
 }
 
 func (s *story) commit(offset int) *story {
@@ -84,7 +84,7 @@ func (s *story) commit(offset int) *story {
 
 func (s *story) check(spec Spec) *Report { return Check(spec, slices.Values(s.events)) }
 
-func moving() *story { return tell(0).fail(1, B).decide(4).copy("D", 1, "0,0,0,1") }
+func moving() *story { return tell(0).fail(1, B).decide(4).copy("D", "0,0,0,1") }
 
 func TestAHistoryThatBreaksARuleIsCaughtByThatRule(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -97,17 +97,17 @@ func TestAHistoryThatBreaksARuleIsCaughtByThatRule(t *testing.T) {
 		"a commit after a failed write":        {Commit, moving().add(Copied, 0, Event{Topic: "D", Err: "refused"}).commit(1)},
 		"an early acknowledgement":             {Ack, tell(-1).begin(0, 1).note(Acked, 0)},
 		"a commit that goes back":              {Rewind, tell(0).handle(0, 1).commit(1).commit(0)},
-		"an assignment behind the commit":      {Rewind, tell(0).handle(0, 1).commit(1).wait(1).assign("b", 0, 0)},
-		"a call beside one of a past session":  {Overlap, tell(0).begin(0, 1).assign("a", 0, 0).begin(0, 1)},
-		"too many calls":                       {Concurrency, tell(0).begin(0, 1).begin(2, 1).assign("a", 1, 0).begin(0, 1)},
+		"an assignment behind the commit":      {Rewind, tell(0).handle(0, 1).commit(1).wait(1).assign("b", 0)},
+		"a call beside one of a past session":  {Overlap, tell(0).begin(0, 1).assign("a", 0).begin(0, 1)},
+		"too many calls":                       {Concurrency, tell(0).begin(0, 1).begin(2, 1).assign("a", 1).begin(0, 1)},
 		"a call during a pause":                {Pause, tell(0).note(Paused, 0).begin(0, 1)},
 		"overtaking":                           {InOrder, tell(0).handle(1, 1)},
 		"overtaking a retry":                   {InOrder, tell(0).fail(1, A).decide(1).handle(1, 1)},
-		"going back in a lane":                 {InOrder, tell(0).handle(0, 1).assign("b", 0, 0).handle(1, 1).handle(0, 1)},
+		"going back in a lane":                 {InOrder, tell(0).handle(0, 1).assign("b", 0).handle(1, 1).handle(0, 1)},
 		"an offset that is never read":         {InOrder, tell(0).note(Read, 4)},
 		"the wrong step":                       {Decision, tell(0).fail(1, B).decide(1)},
 		"a step past its limit":                {Decision, tell(0).fail(1, A).decide(1).wait(time.Second).fail(2, A).decide(1)},
-		"counts kept over a revoke":            {Decision, tell(0).fail(1, A).decide(1).assign("a", 0, 0).begin(0, 2)},
+		"counts kept over a revoke":            {Decision, tell(0).fail(1, A).decide(1).assign("a", 0).begin(0, 2)},
 		"a decision with no failure":           {Decision, tell(0).decide(4)},
 		"an excuse with no breaker":            {Decision, tell(0).fail(1, A).note(Excused, 0)},
 		"a verdict of no crash guard":          {Decision, tell(0).note(Condemned, 0)},
@@ -117,9 +117,9 @@ func TestAHistoryThatBreaksARuleIsCaughtByThatRule(t *testing.T) {
 		"a call while held":                    {Repeat, tell(0).fail(1, C).decide(2).begin(0, 2)},
 		"a retry before its wait":              {Early, tell(0).fail(1, A).decide(1).wait(time.Second-1).begin(0, 2)},
 		"a copy handled before it is due":      {Early, tell(0).add(Read, 3, Event{Record: Record{Due: 5}}).begin(3, 1)},
-		"a retry copy with no due time":        {Early, tell(0).fail(1, Panic).decide(3).copy("R", 1, "0,0,1,0")},
-		"a copy with no decision":              {Write, tell(0).copy("D", 1, "0,0,0,1")},
-		"a copy with the wrong counts":         {Write, tell(0).fail(1, B).decide(4).copy("D", 1, "0,0,0,0")},
+		"a retry copy with no due time":        {Early, tell(0).fail(1, Panic).decide(3).copy("R", "0,0,1,0")},
+		"a copy with no decision":              {Write, tell(0).copy("D", "0,0,0,1")},
+		"a copy with the wrong counts":         {Write, tell(0).fail(1, B).decide(4).copy("D", "0,0,0,0")},
 		"a notification before the copy is in": {Write, moving().to(Publishing, "N")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -136,10 +136,10 @@ func TestWhatThePromiseAllowsBreaksNoRule(t *testing.T) {
 		"a retry":                       tell(0).fail(1, A).decide(1).wait(time.Second).handle(0, 2).handle(1, 1).commit(2),
 		"overtaking a queued copy":      moving().handle(1, 1).to(Copied, "D").to(Publishing, "N").to(Published, "N").commit(2),
 		"a release":                     tell(0).fail(1, C).decide(2).note(Released, 0).handle(0, 2),
-		"passing over finished work":    tell(0).handle(2, 1).assign("b", 0, 0).handle(0, 1).handle(1, 1).commit(3),
-		"a call beside a frozen member": tell(0).begin(0, 1).assign("b", 0, 0).handle(0, 1),
-		"counts kept over a reconnect":  tell(-1).fail(1, A).decide(1).assign("a", -1, 0).fail(2, A).decide(4),
-		"an old commit that comes late": tell(0).note(Committing, 0).handle(0, 1).commit(1).wait(1).assign("b", 0, 0),
+		"passing over finished work":    tell(0).handle(2, 1).assign("b", 0).handle(0, 1).handle(1, 1).commit(3),
+		"a call beside a frozen member": tell(0).begin(0, 1).assign("b", 0).handle(0, 1),
+		"counts kept over a reconnect":  tell(-1).fail(1, A).decide(1).assign("a", -1).fail(2, A).decide(4),
+		"an old commit that comes late": tell(0).note(Committing, 0).handle(0, 1).commit(1).wait(1).assign("b", 0),
 	} {
 		assert.Empty(t, s.check(spec(0)).Violations, name)
 	}
@@ -157,7 +157,7 @@ func TestAMessageWithNoFateOrNoStoredCopyIsLost(t *testing.T) {
 
 func TestDuplicatesAndStallsAreChargedToTheRemarkBefore(t *testing.T) {
 	s := tell(0).wait(time.Second).handle(0, 1).add(Remark, 0, Event{Err: "killed"})
-	s.wait(time.Minute).assign("b", 0, 0).handle(0, 1).add(Remark, 0, Event{Err: "calm"}).wait(time.Second).handle(1, 1)
+	s.wait(time.Minute).assign("b", 0).handle(0, 1).add(Remark, 0, Event{Err: "calm"}).wait(time.Second).handle(1, 1)
 	report := s.check(spec(2))
 	killed := Cost{Duplicates: 1, Stall: time.Minute, StallAt: "T/0"}
 	assert.Equal(t, killed, report.Cost)
@@ -187,7 +187,7 @@ func TestFilesAreMergedByTimeThoughOneEndsInMidEvent(t *testing.T) {
 			logs = append(logs, log)
 		}
 		for i := range 5 {
-			time.Sleep(1)
+			time.Sleep(time.Second)
 			logs[i%2].Remark("%d", i)
 		}
 		// Neither is closed, as after a kill.

@@ -113,6 +113,8 @@ type Failure struct {
 type Class uint8 //nolint:errname // a set first
 
 // The workload chooses among the first five. The recorder adds Late.
+//
+//nolint:errname // members of a set first
 const (
 	A Class = 1 << iota
 	B

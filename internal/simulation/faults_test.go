@@ -16,31 +16,31 @@ type fault struct {
 }
 
 var commonFaults = []fault{
-	{"kills", func(p *process) { p.kill("crashes from outside") }},
-	{"shutdowns", func(p *process) { p.shutDown() }},
-	{"evictions", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, 4*time.Second)) }},
-	{"pauses", (*process).pause},
-	{"resumptions", (*process).resume},
-	{"rounds of releases", func(p *process) {
+	{"kill", func(p *process) { p.kill("crashes from outside") }},
+	{"shutdown", func(p *process) { p.shutDown() }},
+	{"eviction", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, 4*time.Second)) }},
+	{"pause", (*process).pause},
+	{"resumption", (*process).resume},
+	{"round of releases", func(p *process) {
 		p.release(func(m consumer.Unsettled) bool { return m.Position.Offset%3 != 2 }, pick(p.script, consumer.TryNow, consumer.NextStep))
 	}},
-	{"outages of the dependency", func(p *process) {
+	{"outage of the dependency", func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.downUntil = time.Now().Add(pick(p.script, 500*ms, 5*time.Second))
 	}},
-	{"outages of a destination", func(p *process) {
+	{"outage of a destination", func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.unwritable[pick(p.script, "D", "D", "R", "N")] = time.Now().Add(pick(p.script, time.Second, 8*time.Second))
 	}},
 }
 
-var queueFaults = append([]fault{{"cuts", func(p *process) { p.broker.(*memory.Queues).Cut() }}}, commonFaults...)
+var queueFaults = append([]fault{{"cut of every connection", func(p *process) { p.broker.(*memory.Queues).Cut() }}}, commonFaults...)
 
 var logFaults = append([]fault{
-	{"rebalances", func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
-	{"changes to a topic", func(p *process) {
+	{"rebalance", func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
+	{"change to a topic", func(p *process) {
 		b := p.broker.(*memory.Broker)
 		if !p.script.oneIn(3) {
 			p.count("partitions added")
@@ -64,7 +64,7 @@ func (w *world) disturb() {
 		faults = queueFaults
 	}
 	f, p := pick(w.script, faults...), w.processes[w.script.IntN(w.Members)].Load()
-	w.count(f.name)
-	w.log.Remark("%s: one, at %s", f.name, p.name)
+	w.count("fault: " + f.name)
+	w.log.Remark("fault: %s (%s)", f.name, p.name)
 	f.do(p)
 }

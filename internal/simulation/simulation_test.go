@@ -30,7 +30,7 @@ func TestRandomConsumersKeepThePromiseUnderRandomFaults(t *testing.T) {
 		if problem := w.simulate(t); problem != "" {
 			failed++
 			p := &process{world: w, rec: record.New(&w.log, "")}
-			t.Errorf("seed %d: %s\n\n%v%s\n\nA seed does not fix how goroutines are scheduled, so repeat it a few times:\n"+
+			t.Errorf("seed %d: %s\n\n%v%s\n\nA seed does not fix how goroutines are scheduled, so this repeats it:\n"+
 				"\tgo test ./internal/simulation -failfast -count 200 -seeds 1 -seed %[1]d", seed, problem, w.plan, describe(p.config()))
 		}
 		for what, n := range w.counts {

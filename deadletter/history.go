@@ -11,8 +11,11 @@ import (
 	"github.com/mulligan/mulligan/broker"
 )
 
-// maxStays bounds a history, whatever the headers say.
-const maxStays = 50
+// These bound a history, whatever the headers say.
+const (
+	maxStays        = 50
+	maxHistoryBytes = 64 << 20
+)
 
 // Stay is one time that a message was a dead letter.
 type Stay struct {
@@ -32,13 +35,14 @@ func (t *Topic) History(ctx context.Context, l *Letter) ([]Stay, error) {
 		return nil, err
 	}
 	var stays []Stay
-	for stay, ok := (Stay{Position: l.Message.Position(), Time: l.Message.Time, Letter: l}), true; ok && len(stays) < maxStays; {
+	kept := 0
+	for stay, ok := (Stay{Position: l.Message.Position(), Time: l.Message.Time, Letter: l}), true; ok && len(stays) < maxStays && kept < maxHistoryBytes; {
 		if stay.Position.Topic == t.cfg.Topic {
 			stay.Entries = journal.entries(stay.Position, stay.Time)
 			if stay.Letter == nil {
 				earlier, err := t.Get(ctx, stay.Position.Partition, stay.Position.Offset)
 				if err == nil && earlier.Message.Time.UnixMilli() == stay.Time.UnixMilli() {
-					stay.Letter = earlier
+					stay.Letter, kept = earlier, kept+earlier.weight()
 				} else if err != nil && !errors.Is(err, ErrNotFound) {
 					return nil, err
 				}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -57,6 +58,11 @@ func (l *Letter) Clone() Letter {
 	(&parser{idHeader: l.idHeader}).parse(&m, &c)
 	c.State = l.State
 	return c
+}
+
+// weight is about the memory that a clone of l takes.
+func (l *Letter) weight() int {
+	return l.Message.Size() + len(l.Message.Headers)*int(unsafe.Sizeof(broker.Header{}))
 }
 
 // Pattern returns the error with a # for each id and number in it. Letters with

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"unsafe"
-
-	"github.com/mulligan/mulligan/broker"
 )
 
 // listBytes is how much of a list's letters is read, and kept, at a time.
@@ -29,7 +26,7 @@ func (t *Topic) List(ctx context.Context, f Filter, limit int, progress Progress
 	if list.LeftOut, err = t.tally(ctx, f, progress, func(l *Letter) {
 		list.Total++
 		p := pickOf(l)
-		p.tag = int32(min(l.Message.Size()+len(l.Message.Headers)*int(unsafe.Sizeof(broker.Header{})), listBytes))
+		p.tag = int32(min(l.weight(), listBytes))
 		newest.add(p)
 	}); err != nil {
 		return nil, err

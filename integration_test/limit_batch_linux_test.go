@@ -53,7 +53,7 @@ func (s *scene) assertRefused(topic, offset string) {
 
 func TestLimitABatchThatExpandsTooFarIsRefusedInEveryCodec(t *testing.T) {
 	slow(t)
-	count := sized(40, 512)
+	count := sized(40, 128) // MiB; Kafka itself must expand raw snappy whole
 	records := encodeRecords(count, kmsg.Record{Value: make([]byte, 1<<20)})
 	for name, tc := range map[string]struct {
 		codec kgo.CompressionCodecType

@@ -114,7 +114,7 @@ func fill(buf []byte, c compress.Compression, data []byte) ([]byte, error) {
 			into = make([]byte, 1)
 		}
 		read, err := r.Read(into)
-		if n += read; err == io.EOF && n <= len(buf) { //nolint:errorlint // a wrapped EOF is a stream cut short
+		if n += read; err == io.EOF && n <= len(buf) { // a wrapped EOF is a stream cut short
 			return buf[:n], nil
 		} else if err != nil && n <= len(buf) {
 			return nil, err

@@ -9,6 +9,9 @@ import (
 	"github.com/mulligan/mulligan/internal/history/record"
 )
 
+// longestUnaware is how long an evicted member may go on before it notices.
+const longestUnaware = 4 * time.Second
+
 // fault is something that the script does to the world, or to one process.
 type fault struct {
 	name string
@@ -18,7 +21,7 @@ type fault struct {
 var commonFaults = []fault{
 	{"kill", func(p *process) { p.kill("crashes from outside") }},
 	{"shutdown", func(p *process) { p.shutDown() }},
-	{"eviction", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, 4*time.Second)) }},
+	{"eviction", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, longestUnaware)) }},
 	{"pause", (*process).pause},
 	{"resumption", (*process).resume},
 	{"round of releases", func(p *process) {

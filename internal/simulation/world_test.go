@@ -130,9 +130,9 @@ func (w *world) run() {
 		w.processes[i].Load().resume()
 	}
 	if w.finish() && w.remade {
-		// A log that outgrows the old commit before anyone has seen it empty is a
-		// loss that docs/guarantees.md owns up to.
-		advance(2 * w.Commits)
+		// A log that outgrows the old commit before that is replaced is a loss that
+		// docs/guarantees.md owns up to, and an evicted member replaces nothing.
+		advance(longestUnaware + 2*w.Commits + time.Second)
 		w.produce(w.Messages - w.produced)
 		w.finish()
 	}

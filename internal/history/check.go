@@ -150,6 +150,9 @@ func (c *checker) meet(id int) *fate {
 	f := c.fate(id)
 	if f.handled || f.skipped || f.movedTo != "" {
 		c.report.charge(func(cost *Cost) { cost.Duplicates++ })
+		if c.Once {
+			c.blame(Duplicate, "comes to an end a second time")
+		}
 	}
 	return f
 }

@@ -155,6 +155,13 @@ func TestAMessageWithNoFateOrNoStoredCopyIsLost(t *testing.T) {
 	assert.Equal(t, 2, s.check(three).Lost)
 }
 
+func TestADuplicateBreaksARuleOnlyWhereNoneIsAllowed(t *testing.T) {
+	s, one := tell(0).handle(0, 1).assign("b", 0).handle(0, 1), spec(1)
+	assert.Empty(t, s.check(one).Violations)
+	one.Once = true
+	assert.Equal(t, Duplicate, s.check(one).Violations[0].Rule)
+}
+
 func TestDuplicatesAndStallsAreChargedToTheRemarkBefore(t *testing.T) {
 	s := tell(0).wait(time.Second).handle(0, 1).add(Remark, 0, Event{Err: "killed"})
 	s.wait(time.Minute).assign("b", 0).handle(0, 1).add(Remark, 0, Event{Err: "calm"}).wait(time.Second).handle(1, 1)

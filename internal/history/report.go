@@ -8,15 +8,16 @@ import (
 // Rule is a part of the promise.
 //
 // Lost, Commit, Ack and Rewind hold across the group, whoever is killed or frozen.
-// Overlap, Concurrency and Pause hold within one process. The others hold under one
-// owner: within one assignment of a partition to a member. The next owner counts
-// from what the headers say, repeats what was not committed, and may run a message
-// beside a frozen member that has yet to notice.
+// Duplicate holds across it if nobody is. Overlap, Concurrency and Pause hold within
+// one process. The others hold under one owner: within one assignment of a partition
+// to a member. The next owner counts from what the headers say, repeats what was not
+// committed, and may run a message beside a frozen member that has yet to notice.
 type Rule string
 
 // The rules.
 const (
 	Lost        Rule = "lost"        // every message ends handled, skipped by a Skip, or in a topic that is not read
+	Duplicate   Rule = "duplicate"   // and does so once, if Spec.Once is set
 	Commit      Rule = "commit"      // none passes a message that nobody has settled
 	Ack         Rule = "ack"         // none comes before its delivery is settled
 	Rewind      Rule = "rewind"      // no commit goes back, but for a slow or failed one that arrives late

@@ -20,6 +20,9 @@ type Spec struct {
 	// topic that the consumers do not read.
 	Stored func(topic string, id int) bool
 
+	// Once says that nothing happened which allows a duplicate.
+	Once bool
+
 	// Slack is how far the wall clock may drift from timers. Virtual time needs none.
 	Slack time.Duration
 }

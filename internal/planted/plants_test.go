@@ -24,6 +24,8 @@ var plants = []plant{
 		"p.g.orphans.Leave(d.msg, t.attempts)", "m := d.msg; m.Partition = broker.NoPartition; p.g.orphans.Leave(m, t.attempts)"}, {"consumer/intake.go",
 		"if d.msg.Partition == broker.NoPartition {", "if m := d.msg; true { m.Partition, m.Redelivered = broker.NoPartition, true"}, {"consumer/intake.go",
 		"orphans.Adopt(d.msg)", "orphans.Adopt(m)"}}},
+	{"ignore the ledger", simulation, []edit{{"consumer/intake.go",
+		"case p.inherited.Finished(d.msg.Offset, d.msg.Key):", "case false:"}}},
 	{"trust a stale ledger", simulation, []edit{{"consumer/buffer.go",
 		"p.inherited != nil && p.inherited.Mark > b.End", "false"}}},
 	{"leave a stuck key out of the ledger", simulation, []edit{{"internal/ledger/ledger.go",

@@ -14,36 +14,37 @@ const longestUnaware = 4 * time.Second
 
 // fault is something that the script does to the world, or to one process.
 type fault struct {
-	name string
-	do   func(*process)
+	name    string
+	repeats bool // it may cause duplicates
+	do      func(*process)
 }
 
 var commonFaults = []fault{
-	{"kill", func(p *process) { p.kill("crashes from outside") }},
-	{"shutdown", func(p *process) { p.shutDown() }},
-	{"eviction", func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, longestUnaware)) }},
-	{"pause", (*process).pause},
-	{"resumption", (*process).resume},
-	{"round of releases", func(p *process) {
+	{"kill", true, func(p *process) { p.kill("crashes from outside") }},
+	{"shutdown", false, func(p *process) { p.shutDown() }},
+	{"eviction", true, func(p *process) { p.sub.Load().evict(pick(p.script, 50*ms, time.Second, longestUnaware)) }},
+	{"pause", false, (*process).pause},
+	{"resumption", false, (*process).resume},
+	{"round of releases", false, func(p *process) {
 		p.release(func(m consumer.Unsettled) bool { return m.Position.Offset%3 != 2 }, pick(p.script, consumer.TryNow, consumer.NextStep))
 	}},
-	{"outage of the dependency", func(p *process) {
+	{"outage of the dependency", false, func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.downUntil = time.Now().Add(pick(p.script, 500*ms, 5*time.Second))
 	}},
-	{"outage of a destination", func(p *process) {
+	{"outage of a destination", true, func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.unwritable[pick(p.script, "D", "D", "R", "N")] = time.Now().Add(pick(p.script, time.Second, 8*time.Second))
 	}},
 }
 
-var queueFaults = append([]fault{{"cut of every connection", func(p *process) { p.broker.(*memory.Queues).Cut() }}}, commonFaults...)
+var queueFaults = append([]fault{{"cut of every connection", true, func(p *process) { p.broker.(*memory.Queues).Cut() }}}, commonFaults...)
 
 var logFaults = append([]fault{
-	{"rebalance", func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
-	{"change to a topic", func(p *process) {
+	{"rebalance", false, func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
+	{"change to a topic", true, func(p *process) {
 		b := p.broker.(*memory.Broker)
 		if !p.script.oneIn(3) {
 			p.count("partitions added")
@@ -67,6 +68,9 @@ func (w *world) disturb() {
 		faults = queueFaults
 	}
 	f, p := pick(w.script, faults...), w.processes[w.script.IntN(w.Members)].Load()
+	for w.Gentle && f.repeats {
+		f = pick(w.script, faults...)
+	}
 	w.count("fault: " + f.name)
 	w.log.Remark("fault: %s (%s)", f.name, p.name)
 	f.do(p)

@@ -59,7 +59,7 @@ var (
 // spend takes a call's time, and reports whether it ran to its end. A few calls
 // hang, and some of those ignore their cancellation.
 func (p *process) spend(ctx context.Context, d dice, lasts time.Duration) bool {
-	if lasts == 400*ms && d.oneIn(4) && p.strikes(1, "calls that hung") {
+	if lasts == 400*ms && !p.Gentle && d.oneIn(4) && p.strikes(1, "calls that hung") {
 		if lasts = p.Drain + 3*time.Second; d.oneIn(2) {
 			time.Sleep(lasts)
 			return true

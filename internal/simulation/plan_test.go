@@ -49,6 +49,9 @@ type plan struct {
 	BadWrites, BadCommits, SlowFetches int
 	BadHooks, Fatal                    int
 	Faults                             int
+
+	// Gentle keeps out of every window for duplicates, so that there must be none.
+	Gentle bool
 }
 
 func newPlan(seed uint64) *plan {
@@ -92,10 +95,24 @@ func newPlan(seed uint64) *plan {
 			p.Poison = 30 // each would be waited out in turn
 		}
 	}
-	if p.CrashGuard && p.ends() {
+	if d.oneIn(8) {
+		p.soften()
+	} else if p.CrashGuard && p.ends() {
 		p.Killers = pick(d, 0, p.Messages)
 	}
 	return p
+}
+
+func (p *plan) soften() {
+	p.Gentle, p.AcksInOrder, p.Drain = true, false, 5*time.Second
+	p.BadWrites, p.BadCommits, p.Fatal, p.Ledger, p.MetadataLimit = 0, 0, 0, 0, 4096
+	for _, r := range p.Routes {
+		for i, s := range r.Chain {
+			if s.Action == history.Skip && s.Publish == nil {
+				r.Chain[i].Publish = []string{"N"} // or the history cannot tell if a drain came just before it
+			}
+		}
+	}
 }
 
 // newChain draws the chain of the first of these routes.

@@ -68,9 +68,12 @@ func (w *world) simulate(t *testing.T) (problem string) {
 
 func (w *world) judge() string {
 	events := slices.Values(w.log.Events())
-	w.Stored = w.stored
+	w.Stored, w.Once = w.stored, w.Gentle
 	report := history.Check(w.Spec, events)
 	w.counts["messages"], w.counts["calls"], w.counts["duplicates"] = w.Messages, report.Calls, report.Duplicates
+	if w.Gentle {
+		w.counts["seeds that allow no duplicate"] = 1
+	}
 	for _, kind := range []history.Kind{history.Assigned, history.Decided, history.Excused, history.Condemned, history.Released, history.Copying, history.Publishing, history.Committing, history.Acked} {
 		w.counts["noted: "+kind.String()] = report.Events[kind]
 	}

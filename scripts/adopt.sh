@@ -86,7 +86,7 @@ install_from_git() {
 install_from_archive() (
 	local name
 	name=mulligan_v0.1.0_$(go env GOOS)_$(go env GOARCH)
-	"$work/origin/scripts/release.sh" --version v0.1.0 --out dist "$(go env GOOS)/$(go env GOARCH)"
+	"$work/origin/scripts/release.sh" --version v0.1.0 --go local --out dist "$(go env GOOS)/$(go env GOARCH)"
 	cd dist
 	typed 'shasum -a 256 --check --ignore-missing SHA256SUMS'
 	typed "tar -xzf $name.tar.gz"
@@ -144,9 +144,7 @@ brokers=${MULLIGAN_KAFKA_BROKERS:-}
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 work=$(mktemp -d) program=''
 trap clean_up EXIT
-# The Go of a release, found now so that it is not downloaded again each time.
-GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' "$root/go.mod")
-export GOTOOLCHAIN
+cd "$root" # where Go picks a toolchain that suits go.mod
 isolate
 publish
 cd "$work"

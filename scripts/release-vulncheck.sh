@@ -11,7 +11,7 @@ bin=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}/govulncheck-$ver
 (($#)) || set -- ./...
 
 # The standard library is judged as a release links it.
-GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' go.mod)
+GOTOOLCHAIN=$(cat scripts/release-go-version)
 export GOTOOLCHAIN
 go version
 

@@ -4,17 +4,18 @@ set -euo pipefail
 
 usage() {
 	cat <<'END'
-Usage: scripts/release.sh [--version VERSION] [--out DIR] [OS/ARCH]...
+Usage: scripts/release.sh [--version VERSION] [--go GO] [--out DIR] [OS/ARCH]...
 
   --version V   what "mulligan --version" says (default: git describe)
+  --go GO       such as go1.26.0, or "local" for the one on the PATH (default:
+                that in scripts/release-go-version, which Go downloads)
   --out DIR     an empty or new directory for the archives and SHA256SUMS
                 (default dist)
   OS/ARCH       such as linux/arm64 (default: linux, darwin and windows, each
                 on amd64 and arm64)
 
 It builds the commit at HEAD, without uncommitted changes. The same commit,
-VERSION and git give the same bytes, since the "toolchain" line of go.mod chooses
-the Go. Needs git 2.38 or later.
+VERSION, Go and git give the same bytes. Needs git 2.38 or later.
 END
 }
 
@@ -51,16 +52,20 @@ build() (
 # git gives every file the commit's time and a fixed owner, on any system.
 archive() { git -C "$root" -c tar.umask=022 -c core.autocrlf=false archive "$@"; }
 
-version='' out=dist targets=()
+version='' toolchain='' out=dist targets=()
 while (($#)); do
 	case $1 in
 	-h | --help | help)
 		usage
 		exit
 		;;
-	--version | --out)
+	--version | --go | --out)
 		[[ -n ${2:-} ]] || die "$1 needs a value"
-		if [[ $1 == --version ]]; then version=$2; else out=$2; fi
+		case $1 in
+		--version) version=$2 ;;
+		--go) toolchain=$2 ;;
+		--out) out=$2 ;;
+		esac
 		shift
 		;;
 	[a-z]*/[a-z0-9]*) targets+=("$1") ;;
@@ -85,8 +90,7 @@ export LC_ALL=C TZ=UTC CGO_ENABLED=0 GOFLAGS=-mod=readonly GOWORK=off GOAMD64=v1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 archive --prefix=source/ HEAD | tar -xf - -C "$work"
-GOTOOLCHAIN=$(awk '$1 == "toolchain" { print $2 }' "$work/source/go.mod")
-export GOTOOLCHAIN
+export GOTOOLCHAIN=${toolchain:-$(cat "$work/source/scripts/release-go-version")}
 for target in "${targets[@]}"; do build "$target"; done
 cd "$out"
 shasum -a 256 mulligan_* | tee SHA256SUMS

@@ -30,9 +30,10 @@ const headerBytes = int(unsafe.Sizeof(broker.Header{}))
 func weight(size, headers int) int64 { return int64(size) + int64(headers)*int64(headerBytes) }
 
 // survey counts r's headers, and reports whether it has just the records that it
-// claims. One beyond its count would never be delivered.
+// claims, in order. One beyond its count, or at an offset that has passed, would
+// never be delivered.
 func (r *run) survey() bool {
-	data := r.data
+	data, previous := r.data, int64(-1)
 	for range r.count {
 		length, at := varint(data, 0)
 		if length < 0 || length > int64(len(data)-at) {
@@ -41,14 +42,14 @@ func (r *run) survey() bool {
 		record := data[at : at+int(length)]
 		data = data[at+int(length):]
 		_, at = varint(record, 1)
-		_, at = varint(record, at)
+		delta, at := varint(record, at)
 		_, at = field(record, at)
 		_, at = field(record, at)
 		count, at := varint(record, at)
-		if count < 0 || count > int64(len(record)-at)/2 {
+		if count < 0 || count > int64(len(record)-at)/2 || delta <= previous {
 			return false
 		}
-		r.headers += int(count)
+		r.headers, previous = r.headers+int(count), delta
 	}
 	return len(data) == 0
 }

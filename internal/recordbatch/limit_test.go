@@ -105,6 +105,13 @@ func TestABatchWithMoreOrFewerRecordsThanItClaimsIsRefused(t *testing.T) {
 	}
 }
 
+func TestABatchWhoseOffsetsDoNotRiseIsRefused(t *testing.T) {
+	for _, deltas := range [][]int32{{0, 0}, {1, 0}} {
+		_, err := Decode(Fetched{Records: foreign(kmsg.RecordBatch{}, nil, deltas...)}, roomy)
+		assert.ErrorIs(t, err, errMalformed, deltas)
+	}
+}
+
 func TestALargeBatchWaitsForItsTurnAndHoldsNoUsualOneUp(t *testing.T) {
 	largeTurn <- struct{}{}
 	defer func() { <-largeTurn }()

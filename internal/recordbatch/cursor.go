@@ -162,7 +162,7 @@ func varint(b []byte, at int) (value int64, next int) {
 		at += 2
 	default:
 		var n int
-		if u, n = binary.Uvarint(b[at:]); n <= 0 {
+		if u, n = binary.Uvarint(b[at:]); n <= 0 || n > binary.MaxVarintLen32 && b[at+n-1] == 0 { // padded past any length's size
 			return 0, overrun
 		}
 		at += n
@@ -170,13 +170,13 @@ func varint(b []byte, at int) (value int64, next int) {
 	return int64(u>>1) ^ -int64(u&1), at
 }
 
-// field reads bytes with a length before them. A negative length is nil.
+// field reads bytes with a length before them. A length of -1 is nil.
 func field(b []byte, at int) (value []byte, next int) {
 	n, at := varint(b, at)
-	if n < 0 {
+	if n == -1 {
 		return nil, at
 	}
-	if n > int64(len(b)-at) {
+	if n < 0 || n > int64(len(b)-at) {
 		return nil, overrun
 	}
 	end := at + int(n)

@@ -21,6 +21,7 @@ var sample = []broker.Message{
 // Whatever we deliver, franz-go reads alike, and it encodes back to the same.
 func FuzzRecordsAgreeWithFranzGo(f *testing.F) {
 	f.Add(encode(f, compress.None, sample...)[headerSize:], uint8(len(sample)))
+	f.Add([]byte("\x18\x00a\x00\x00\x7f\x02k\xff\xde\xff\xff "), uint8(1)) // lengths below -1
 	f.Fuzz(func(t *testing.T, records []byte, count uint8) {
 		d, err := Decode(Fetched{Records: framed(compress.None, int32(count), records)}, roomy)
 		ours, errDrain := drain(d)

@@ -46,7 +46,7 @@ build() (
 	go build -trimpath -buildvcs=false -ldflags "-s -w -X main.release=$version" -o "$binary" ./cmd/mulligan
 	notices >"$work/NOTICES"
 	archive --format=$format --prefix="$name/" --add-file="$binary" --add-file="$work/NOTICES" \
-		-o "$out/$name.$format" HEAD LICENSE README.md
+		-o "$out/$name.$format" "$commit" LICENSE README.md
 )
 
 # git gives every file the commit's time and a fixed owner, on any system.
@@ -76,7 +76,8 @@ done
 ((${#targets[@]})) || targets=({linux,darwin,windows}/{amd64,arm64})
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-[[ -n $version ]] || version=$(git -C "$root" describe --tags --always)
+commit=$(git -C "$root" rev-parse HEAD) # once, since HEAD may move during the builds
+[[ -n $version ]] || version=$(git -C "$root" describe --tags --always "$commit")
 [[ $version =~ ^[0-9A-Za-z][0-9A-Za-z.+-]*$ ]] || die "--version must look like v1.2.3"
 git -C "$root" diff --quiet HEAD || echo "release.sh: uncommitted changes are left out" >&2
 mkdir -p "$out"
@@ -89,7 +90,7 @@ export LC_ALL=C TZ=UTC CGO_ENABLED=0 GOFLAGS=-mod=readonly GOWORK=off GOAMD64=v1
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-archive --prefix=source/ HEAD | tar -xf - -C "$work"
+archive --prefix=source/ "$commit" | tar -xf - -C "$work"
 export GOTOOLCHAIN=${toolchain:-$(cat "$work/source/scripts/release-go-version")}
 for target in "${targets[@]}"; do build "$target"; done
 cd "$out"

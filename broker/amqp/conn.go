@@ -38,7 +38,7 @@ type conn struct {
 type socket struct {
 	net.Conn
 	tcp    net.Conn
-	in     *bufio.Reader
+	in     frames
 	failed atomic.Pointer[error]
 }
 
@@ -118,7 +118,7 @@ func (b *Broker) handshake(ctx context.Context, c *conn, n node) (err error) {
 		}
 		s.Conn = secure
 	}
-	s.in = bufio.NewReaderSize(s.Conn, 64<<10)
+	s.in.in = bufio.NewReaderSize(s.Conn, 64<<10)
 
 	var login amqp091.Authentication = &amqp091.PlainAuth{Username: n.user, Password: n.password}
 	if n.external {
@@ -132,6 +132,7 @@ func (b *Broker) handshake(ctx context.Context, c *conn, n node) (err error) {
 	failed := s.failed.Load()
 	switch {
 	case err == nil:
+		s.in.limit.Store(int64(c.Config.FrameSize))
 		return nil
 	case failed != nil && alert(*failed): // TLS 1.3 judges a client's certificate after the handshake
 		return explainTLS(*failed)

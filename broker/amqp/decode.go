@@ -89,6 +89,7 @@ func (*native) System() string { return system }
 // restore makes d's table the one that was published, without the traces of a wait
 // queue or a stream.
 func restore(d *amqp091.Delivery, queue string) {
+	unspill(d)
 	if diedIn, _ := lastDeath(d.Headers)["queue"].(string); isRung(diedIn, queue) {
 		maps.DeleteFunc(d.Headers, func(key string, _ any) bool { return death(key) })
 	}
@@ -103,12 +104,12 @@ func restore(d *amqp091.Delivery, queue string) {
 
 // decode returns a delivery from a queue as a message. It restores d's table.
 func decode(d *amqp091.Delivery, queue, keyHeader string) broker.Message {
-	m := broker.Message{Topic: queue, Key: []byte(d.RoutingKey), Value: d.Body, Time: d.Timestamp, Redelivered: d.Redelivered}
+	m := broker.Message{Topic: queue, Key: []byte(d.RoutingKey), Time: d.Timestamp, Redelivered: d.Redelivered}
 	if len(d.Headers) > 0 {
 		restore(d, queue)
 		m.Headers = make(broker.Headers, 0, len(d.Headers)+2)
 	}
-	if len(d.Body) == 0 {
+	if m.Value = d.Body; len(d.Body) == 0 {
 		if m.Value = []byte{}; d.Headers[wireNull] == true {
 			m.Value = nil
 		}

@@ -70,9 +70,11 @@ func mapArray(a []any, f func(any) any) []any {
 
 // fragile reports whether a stream may drop a value or change its type.
 func fragile(value any) bool {
-	switch value.(type) {
+	switch v := value.(type) {
 	case amqp091.Table, []any, []byte, amqp091.Decimal:
 		return true
+	case time.Time: // it counts milliseconds, which overflow for a sender's nanoseconds
+		return v.Unix() < 0 || v.Unix() > math.MaxInt64/1000
 	}
 	return false
 }
@@ -100,6 +102,10 @@ func pack(value any) any {
 		return []any{"bytes", string(v)}
 	case amqp091.Decimal:
 		return []any{"decimal", v.Scale, v.Value}
+	case time.Time:
+		if fragile(v) {
+			return []any{"time", v.Unix()}
+		}
 	}
 	return value
 }
@@ -115,6 +121,10 @@ func unpack(value any) any {
 		return mapArray(a[1:], unpack)
 	case len(a) == 2 && a[0] == "bytes":
 		return textOf(a[1])
+	case len(a) == 2 && a[0] == "time":
+		if seconds, ok := a[1].(int64); ok {
+			return time.Unix(seconds, 0)
+		}
 	case len(a) == 3 && a[0] == "decimal":
 		scale, isByte := a[1].(uint8)
 		if digits, ok := a[2].(int32); ok && isByte {

@@ -18,7 +18,7 @@ var plants = []plant{
 		"first := p.entries.First(); first != nil {", "first := p.entries.First(); first != nil && p.order == ByPartition {"}}},
 	{"commit an old offset at a revoke", simulation, []edit{{"consumer/commit.go",
 		"offset := p.firstUnsettled()\n", "offset := p.firstUnsettled()\nif p.closed { offset = max(p.claim.Offset, 0) }\n"}}},
-	{"forget that a failed commit may still arrive", simulation, []edit{{"consumer/commit.go",
+	{"forget that a failed commit may still arrive", "./consumer", []edit{{"consumer/commit.go",
 		"doubted := start.Before(c.doubtUntil)", "doubted := false"}}},
 	{"keep counts over a revoke", simulation, []edit{{"consumer/partition.go",
 		"p.g.orphans.Leave(d.msg, t.attempts)", "m := d.msg; m.Partition = broker.NoPartition; p.g.orphans.Leave(m, t.attempts)"}, {"consumer/intake.go",

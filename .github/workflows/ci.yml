@@ -21,6 +21,7 @@ jobs:
         with:
           distribution: temurin
           java-version: 21
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:
           path: |
@@ -28,3 +29,4 @@ jobs:
             ~/.cache/mulligan/golangci-lint-*
           key: tools-${{ runner.os }}-${{ hashFiles('.ci/run', 'scripts/*') }}
       - run: bash .ci/run
+      - run: scripts/release-vulncheck.sh

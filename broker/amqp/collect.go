@@ -120,6 +120,8 @@ func (j *collection) move(ctx context.Context, out *publisher, ch *amqp091.Chann
 		round[i] = again(&batch[i], j.stream, j.stream, j.cfg.KeyHeader)
 		if round[i].Timestamp.IsZero() && lastDeath(round[i].Headers) == nil {
 			round[i].Timestamp = time.Now()
+		} else if fragile(round[i].Timestamp) {
+			round[i].Timestamp = meant(round[i].Timestamp)
 		}
 		keep(round[i].Headers, riskedByStream)
 		hideDecimals(round[i].Headers)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
@@ -77,6 +78,22 @@ func lastDeath(table amqp091.Table) amqp091.Table {
 	return nil
 }
 
+// meant returns the time that a timestamp stands for. AMQP counts seconds, but many
+// senders put a smaller unit there, which reads as a year after 5000.
+func meant(stamp time.Time) time.Time {
+	const far = 1e11
+	switch count := stamp.Unix(); {
+	case count < far:
+		return stamp
+	case count < far*1e3:
+		return time.UnixMilli(count)
+	case count < far*1e6:
+		return time.UnixMicro(count)
+	default:
+		return time.Unix(0, count)
+	}
+}
+
 // native is what a delivery has beyond a message's fields.
 type native struct {
 	table       amqp091.Table
@@ -104,7 +121,7 @@ func restore(d *amqp091.Delivery, queue string) {
 
 // decode returns a delivery from a queue as a message. It restores d's table.
 func decode(d *amqp091.Delivery, queue, keyHeader string) broker.Message {
-	m := broker.Message{Topic: queue, Key: []byte(d.RoutingKey), Time: d.Timestamp, Redelivered: d.Redelivered}
+	m := broker.Message{Topic: queue, Key: []byte(d.RoutingKey), Time: meant(d.Timestamp), Redelivered: d.Redelivered}
 	if len(d.Headers) > 0 {
 		restore(d, queue)
 		m.Headers = make(broker.Headers, 0, len(d.Headers)+2)

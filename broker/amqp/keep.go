@@ -18,6 +18,17 @@ func keep(table amqp091.Table, atRisk func(key string, value any) bool) {
 	}
 }
 
+// dropDoubles leaves only the second copy of each header that has one, and reports
+// whether that changed anything.
+func dropDoubles(table amqp091.Table) bool {
+	kept, _ := table[wireKept].(amqp091.Table)
+	before := len(table)
+	for key := range kept {
+		delete(table, key)
+	}
+	return len(table) < before
+}
+
 // hideDecimals leaves text in place of each header that has a decimal, after keep. A
 // stream answers one by closing the connection.
 func hideDecimals(table amqp091.Table) {

@@ -167,7 +167,9 @@ func (p *publisher) check(o *outgoing) error {
 	}
 	room := int64(min(cmp.Or(p.conn.Config.FrameSize, usualFrame), usualFrame) - brokerHeaderBytes)
 	size := sizeOf(o.Headers, 0) + int64(len(o.AppId)+len(o.Type)+len(o.ContentEncoding)+len(o.ContentType)+len(o.CorrelationId)+len(o.ReplyTo)+len(o.MessageId))
-	if size > room {
+	if size > room && dropDoubles(o.Headers) {
+		return p.check(o)
+	} else if size > room {
 		return fmt.Errorf("the headers are %w: they must fit in %d bytes, %d entries and %d levels", broker.ErrTooLarge, room, maxElements-brokerHeaders, maxDepth)
 	}
 	return nil

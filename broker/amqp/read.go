@@ -109,5 +109,5 @@ func (r *reading) pass(offset int64) {
 // tells, and else the start of 1970. It is the same on every read.
 func stampOf(d *amqp091.Delivery) time.Time {
 	died, _ := lastDeath(d.Headers)["time"].(time.Time)
-	return slices.MaxFunc([]time.Time{time.Unix(0, 0), d.Timestamp, died}, time.Time.Compare)
+	return slices.MaxFunc([]time.Time{time.Unix(0, 0), meant(d.Timestamp), died}, time.Time.Compare)
 }

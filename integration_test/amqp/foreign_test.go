@@ -1,6 +1,7 @@
 package amqp_test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,4 +85,43 @@ func TestHeadersBeyondAFrameReachTheHandler(t *testing.T) {
 	assert.Equal(t, []string{"body", "id", "kept"}, []string{string(first.Value), first.Headers.Get(broker.HeaderMessageID), first.Headers.Get("short")})
 	assert.Equal(t, 1, strings.Count(first.Headers.Get(amqp.HeaderUnread), long))
 	s.emptied(source)
+}
+
+func TestALargeHeaderThatAStreamWouldDropIsCollectedWhole(t *testing.T) {
+	s := parallel(t)
+	dead, trace := s.declare(s.name(".stream"), "quorum"), []byte(strings.Repeat("\xff", 100_000))
+	s.publish(dead, amqp091.Publishing{Headers: amqp091.Table{"trace": trace}})
+	s.holds(dead, 1)
+	streams := s.broker(amqp.Config{}).Streams()
+
+	_, err := streams.Collect(t.Context(), dead, dead+".stream", nil)
+	require.NoError(t, err)
+	var got string
+	require.NoError(t, streams.Read(t.Context(), dead+".stream", []broker.Span{{End: 1}}, func(m *broker.Message) error {
+		got = m.Headers.Get("trace")
+		return nil
+	}))
+	assert.Equal(t, 1, strings.Count(got, string(trace)))
+}
+
+func TestATimestampIsReadInTheUnitThatItsSenderMeant(t *testing.T) {
+	s := parallel(t)
+	source, dead, sent := s.queue("classic"), s.declare(s.name(".stream"), "classic"), time.Unix(1_700_000_000, 0)
+	for _, count := range []int64{sent.Unix(), sent.UnixMilli(), sent.UnixMicro(), sent.UnixNano()} {
+		s.publish(source, amqp091.Publishing{Timestamp: time.Unix(count, 0)})
+		s.publish(dead, amqp091.Publishing{Timestamp: time.Unix(count, 0)})
+	}
+	b := s.broker(amqp.Config{})
+
+	var got []time.Time
+	for _, c := range s.run(b, source, passing, errorpolicy.Skip()).called(4) {
+		got = append(got, c.Time)
+	}
+	_, err := b.Streams().Collect(t.Context(), dead, dead+".stream", nil)
+	require.NoError(t, err)
+	require.NoError(t, b.Streams().Read(t.Context(), dead+".stream", []broker.Span{{End: 4}}, func(m *broker.Message) error {
+		got = append(got, m.Time)
+		return nil
+	}))
+	assert.Equal(t, slices.Repeat([]time.Time{sent}, 8), got)
 }

@@ -33,7 +33,7 @@ type Session interface {
 	// none. The first fetch of a claim does not wait for messages, nor does one
 	// for 0 bytes, which only learns End. A claim has one fetch open at a time;
 	// deliver may open the next, and must not block.
-	Fetch(claim int, offset int64, maxBytes int, deliver func(Batch))
+	Fetch(claim int, offset int64, maxBytes int, deliver func(Fetched))
 
 	// Commit stores progress, unless the partitions have passed to another
 	// session. It retries passing failures until ctx ends.
@@ -54,7 +54,7 @@ type Acker interface {
 }
 
 // NoOffset is the offset of a claim with no commit. Fetching from it starts
-// where the broker is configured to start, which the batch then tells.
+// where the broker is configured to start, which the answer then tells.
 const NoOffset = -1
 
 // Claim is an assigned partition and its last commit.
@@ -73,8 +73,8 @@ type Commit struct {
 	Metadata string
 }
 
-// Batch is the answer to a fetch: every message in [From, Next).
-type Batch struct {
+// Fetched is the answer to a fetch: every message in [From, Next).
+type Fetched struct {
 	// From is the offset asked for, or later if the log starts later.
 	From int64
 	// Next is where the next fetch starts. Offsets below it may be unused.
@@ -87,10 +87,10 @@ type Batch struct {
 	Messages Cursor
 }
 
-// Cursor yields a batch's messages in order. Decoding each on demand keeps a
+// Cursor yields fetched messages in order. Decoding each on demand keeps a
 // fetched backlog as small as its bytes.
 type Cursor interface {
 	// Next sets m's fields to those of the next message, and reports whether there was
-	// one. After an error the rest of the batch is unreadable.
+	// one. After an error the rest are unreadable.
 	Next(m *Message) (bool, error)
 }

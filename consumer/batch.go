@@ -7,8 +7,8 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/internal/attempt"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/escape"
 )
 
@@ -76,7 +76,7 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 	someDone := result.othersDone && named < len(part)
 	p.discharge(pass, someDone)
 	if someDone {
-		pass.call = breaker.Call{} // the dependency is up
+		pass.call = circuit.Call{} // the dependency is up
 	}
 
 	p.passOnBatch(b, func() {
@@ -131,7 +131,7 @@ func (e *batchError) errOf(m *broker.Message) error {
 
 // blame takes e out of its batch with a verdict, which the chain hears once e
 // heads its lane. Those behind it leave the batch too, and wait their turn.
-func (p *partition) blame(b *batch, e *entry, call breaker.Call, err error) {
+func (p *partition) blame(b *batch, e *entry, call circuit.Call, err error) {
 	t := p.troubleOf(e)
 	t.verdict, t.call = err, call
 	p.cutFrom(b, e)

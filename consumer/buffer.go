@@ -40,7 +40,7 @@ type buffer struct {
 	fetchFrom int64
 	fetchSize int
 	lastSize  int // of a batch
-	deliver   func(broker.Batch)
+	deliver   func(broker.Fetched)
 	asked     bool
 	askedFrom int64
 	askedAge  int // in upkeeps
@@ -99,7 +99,7 @@ func (p *partition) evictable() bool {
 }
 
 // receive takes mu, and a batch.
-func (p *partition) receive(b broker.Batch) {
+func (p *partition) receive(b broker.Fetched) {
 	p.mu.Lock()
 	defer p.unlock()
 	if p.g.live.Err() != nil {
@@ -130,7 +130,7 @@ func (p *partition) receive(b broker.Batch) {
 }
 
 // firstBatch takes note of where the log starts and ends.
-func (p *partition) firstBatch(b broker.Batch) {
+func (p *partition) firstBatch(b broker.Fetched) {
 	if p.position == broker.NoOffset {
 		p.position, p.fetchFrom, p.askedFrom = b.From, b.From, b.From
 		p.g.committer.wake.send()

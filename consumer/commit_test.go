@@ -87,8 +87,8 @@ func (d *damaged) Join(ctx context.Context) (broker.Session, error) {
 	return d, err
 }
 
-func (d *damaged) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
-	d.Session.Fetch(claim, offset, maxBytes, func(b broker.Batch) {
+func (d *damaged) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
+	d.Session.Fetch(claim, offset, maxBytes, func(b broker.Fetched) {
 		if b.Messages != nil {
 			d.Cursor, b.Messages = b.Messages, d
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/identity"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/valve"
 	"github.com/mulligan/mulligan/internal/workers"
 )
@@ -29,7 +30,8 @@ type Consumer struct {
 	running atomic.Bool
 	strays  strays
 	valve   valve.Valve
-	limiter *rate.Limiter // nil with no RateLimit
+	circuit *circuit.Breaker // nil with no Breaker
+	limiter *rate.Limiter    // nil with no RateLimit
 	phase   atomic.Pointer[phase]
 }
 
@@ -44,7 +46,7 @@ func New(b broker.Broker, cfg Config) (*Consumer, error) {
 	if err := validate(&cfg, routes, topics, b.DrainLimit()); err != nil {
 		return nil, fmt.Errorf("consumer.Config:\n%w", err)
 	}
-	c := &Consumer{broker: b, outlets: out, cfg: cfg, routes: routes, topics: topics, limiter: newLimiter(cfg.RateLimit, routes)}
+	c := &Consumer{broker: b, outlets: out, cfg: cfg, routes: routes, topics: topics, circuit: (*circuit.Breaker)(cfg.Breaker), limiter: newLimiter(cfg.RateLimit, routes)}
 	c.enter(Idle, nil)
 	return c, nil
 }

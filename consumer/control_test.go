@@ -28,7 +28,7 @@ func TestPauseLetsRunningCallsFinishAndLastsThroughARebalance(t *testing.T) {
 		assert.Equal(t, 1, h.count())
 		status := k.Consumer.Status()
 		assert.True(t, status.Paused)
-		assert.Zero(t, status.Partitions[0].InFlight)
+		assert.Zero(t, status.Partitions[0].Running)
 
 		k.Consumer.Resume()
 		k.Settle()
@@ -70,7 +70,7 @@ func TestStatusShowsWhatHoldsTheCommitBack(t *testing.T) {
 		status := k.Consumer.Status()
 		assert.Positive(t, status.BufferedBytes)
 		assert.Equal(t, consumer.Status{Phase: consumer.Consuming, Since: start, BufferedBytes: status.BufferedBytes, Partitions: []consumer.PartitionStatus{{
-			Topic: "T", Committed: 1, Lag: 4, InFlight: 1, Waiting: 1, Queued: 1, Age: time.Minute,
+			Topic: "T", Committed: 1, Lag: 4, Running: 1, Waiting: 1, Queued: 1, Age: time.Minute,
 			Oldest: []consumer.Unsettled{
 				{Position: broker.Position{Topic: "T", Offset: 1}, Activity: consumer.Waiting, Age: time.Minute, Attempts: 1, Error: "A", NextTry: start.Add(time.Hour)},
 				{Position: broker.Position{Topic: "T", Offset: 3}, Activity: consumer.Running, Age: time.Minute},

@@ -41,7 +41,7 @@ func (e Event) Context() context.Context {
 // EventKind tells events apart.
 type EventKind int
 
-// Events about one message.
+// The kinds of event: about one message, about a partition, and about the consumer.
 const (
 	// Handled: the handler returned nil.
 	Handled EventKind = iota + 1

@@ -6,18 +6,18 @@ import (
 	"sync"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/circuit"
 )
 
 // excuse runs without mu. If a failure is not e's fault, it returns what to do
 // with e in place of asking the chain; that needs mu.
-func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
+func (p *partition) excuse(e *entry, call circuit.Call, err error) func() {
 	g, t := p.g, p.troubleOf(e)
 	if wait, throttled := errorpolicy.WaitOf(err); throttled {
 		g.valve.ShutFor(wait)
 	} else {
 		verdict := g.tellBreaker(call, e, err)
-		if verdict == breaker.Counts || verdict == breaker.Overdue && t.excused && !g.hasCandidate(true) {
+		if verdict == circuit.Counts || verdict == circuit.Overdue && t.excused && !g.hasCandidate(true) {
 			return nil
 		}
 		g.reportBreaker()
@@ -32,7 +32,7 @@ func (p *partition) excuse(e *entry, call breaker.Call, err error) func() {
 	}
 }
 
-func (g *generation) tellBreaker(call breaker.Call, e *entry, err error) breaker.Verdict {
+func (g *generation) tellBreaker(call circuit.Call, e *entry, err error) circuit.Verdict {
 	return call.Failed(g.live, err, func() string { return e.Value.msg.Position().String() })
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
@@ -25,7 +25,7 @@ type gate struct {
 
 // pass is a worker's leave to call the handler once.
 type pass struct {
-	call  breaker.Call
+	call  circuit.Call
 	noted *entry // by the crash guard
 }
 
@@ -57,7 +57,7 @@ func (p *partition) admit(e *entry, n int) (pass, bool) {
 	var leave pass
 	ok := (!careful || g.awaitCondemned()) && g.live.Err() == nil && g.valve.Open()
 	if ok {
-		leave.call, ok = g.cfg.Breaker.Allow(g.live)
+		leave.call, ok = g.circuit.Allow(g.live)
 	}
 	if ok && careful {
 		leave.noted, ok = e, p.note(e)
@@ -115,7 +115,7 @@ func (g *generation) keepGate() {
 		}
 		g.valve.Wait(g.live)
 		if g.cfg.Breaker != nil {
-			g.cfg.Breaker.Wait(g.live)
+			g.circuit.Wait(g.live)
 		}
 		g.wakeExcused()
 		// The first to open gets the probe, so they take turns at being first.

@@ -107,7 +107,7 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	if g.cfg.Concurrency > 0 {
 		p.share = g.cfg.Concurrency / len(g.session.Claims())
 	}
-	p.ctx, p.cancel = context.WithCancel(g.cfg.Breaker.Enclose(context.WithoutCancel(g.wanted)))
+	p.ctx, p.cancel = context.WithCancel(g.circuit.Enclose(context.WithoutCancel(g.wanted)))
 	p.committed, p.now = claim.Offset, time.Now().Unix()
 	var guard ledger.Guard
 	if p.inherited, guard = ledger.Parse(claim.Metadata, claim.Offset); g.cfg.CrashGuard {

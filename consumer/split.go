@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/pace"
 )
@@ -42,7 +42,7 @@ func (p *partition) failWhole(b *batch, pass pass, w watch, err error) {
 
 // failAlone takes mu, and gives the chain a message that splitting has isolated.
 // Those behind it stay in the batch if the decision frees their lane.
-func (p *partition) failAlone(b *batch, call breaker.Call, err error) {
+func (p *partition) failAlone(b *batch, call circuit.Call, err error) {
 	e := b.leader()
 	t := p.troubleOf(e)
 	offset := e.Value.msg.Offset
@@ -97,14 +97,14 @@ func (p *partition) endRest() {
 
 // judgeWhole runs without mu, and returns what to do under it with a part that
 // failed as a whole.
-func (p *partition) judgeWhole(b *batch, call breaker.Call, err error, whole bool) func() {
+func (p *partition) judgeWhole(b *batch, call circuit.Call, err error, whole bool) func() {
 	part, leader := b.parts[0], b.leader()
 	p.troubleOf(leader).err = err
 	wait, throttled := errorpolicy.WaitOf(err)
-	named := p.g.cfg.Breaker.Names(err)
+	named := p.g.circuit.Names(err)
 	if whole && named && !throttled {
 		for _, e := range part[1:] { // it is no message's fault, so each has failed
-			if p.g.tellBreaker(call, e, err) != breaker.Counts {
+			if p.g.tellBreaker(call, e, err) != circuit.Counts {
 				break
 			}
 		}

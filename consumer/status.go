@@ -45,7 +45,7 @@ type PartitionStatus struct {
 	// as it was a few seconds ago at most, or -1 until that is known.
 	Lag int64
 
-	InFlight   int  // messages in the handler
+	Running    int  // messages in the handler
 	Waiting    int  // for a retry, the breaker, a release or the broker's confirmation
 	Held       int  // those of Waiting that wait for a release
 	Queued     int  // read, and behind others or waiting for a worker
@@ -128,7 +128,7 @@ func (p *partition) status() PartitionStatus {
 		case Queued:
 			s.Queued++
 		case Running:
-			s.InFlight++
+			s.Running++
 		case Held:
 			s.Held++
 			fallthrough
@@ -141,8 +141,8 @@ func (p *partition) status() PartitionStatus {
 			s.Oldest, errs = append(s.Oldest, u), append(errs, err)
 		}
 	}
-	atGate := min(int(p.atGate.Load()), s.InFlight)
-	s.InFlight, s.Queued = s.InFlight-atGate, s.Queued+atGate
+	atGate := min(int(p.atGate.Load()), s.Running)
+	s.Running, s.Queued = s.Running-atGate, s.Queued+atGate
 	p.unlock()
 
 	for i, err := range errs {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/identity"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -22,7 +22,7 @@ type trouble struct {
 	counts   [4]int // holds attempts.Steps for a chain of usual length
 
 	verdict error         // a failure that has yet to be judged
-	call    breaker.Call  // in which it came
+	call    circuit.Call  // in which it came
 	excused bool          // the breaker has excused a failure of it
 	alone   bool          // it failed a batch by itself, and is retried so
 	since   time.Time     // of its first failure here

@@ -58,7 +58,7 @@ func TestAPauseLastsThroughRebalancesAndKeepsTheMemberInItsGroup(t *testing.T) {
 	o.Pause()
 	s.visit(consumer.Config{Topics: []string{orders}, Handler: h.handle}, func() {})
 	s.send(orders, "m1", "m2")
-	status := o.awaitStatus(func(p consumer.PartitionStatus) bool { return p.Lag == 2 && p.Queued > 0 && p.InFlight == 0 })
+	status := o.awaitStatus(func(p consumer.PartitionStatus) bool { return p.Lag == 2 && p.Queued > 0 && p.Running == 0 })
 
 	assert.True(t, o.Status().Paused)
 	assert.EqualValues(t, 1, status.Committed)

@@ -62,7 +62,7 @@ func Mulligan(ctx context.Context, t *trial.Trial) error {
 }
 
 func unsettled(p consumer.PartitionStatus) bool {
-	return p.InFlight+p.Waiting+p.Queued+len(p.Oldest) > 0
+	return p.Running+p.Waiting+p.Queued+len(p.Oldest) > 0
 }
 
 func setHandler(cfg *consumer.Config, t *trial.Trial) {

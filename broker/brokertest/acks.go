@@ -111,7 +111,7 @@ func fetchGoesBack(t *trial) {
 	t.next(s, 0, 0, 5)
 	assert.Equal(t, []string{"2"}, values(t.messagesOf(receive(t, open(s, 0, 2, 1)))))
 	assert.Equal(t, []string{"1", "2", "3", "4"}, values(t.read(s, 0, 1, 1<<20)))
-	assert.Equal(t, broker.Batch{From: 1, Next: 1, End: 5}, receive(t, open(s, 0, 1, 0)), "a fetch for 0 bytes")
+	assert.Equal(t, broker.Fetched{From: 1, Next: 1, End: 5}, receive(t, open(s, 0, 1, 0)), "a fetch for 0 bytes")
 }
 
 func membersShare(t *trial) {

@@ -118,13 +118,13 @@ func receive[T any](t *trial, c <-chan T) T {
 	}
 }
 
-func open(s broker.Session, claim int, offset int64, maxBytes int) <-chan broker.Batch {
-	batches := make(chan broker.Batch, 1)
-	s.Fetch(claim, offset, maxBytes, func(b broker.Batch) { batches <- b })
+func open(s broker.Session, claim int, offset int64, maxBytes int) <-chan broker.Fetched {
+	batches := make(chan broker.Fetched, 1)
+	s.Fetch(claim, offset, maxBytes, func(b broker.Fetched) { batches <- b })
 	return batches
 }
 
-func (t *trial) messagesOf(b broker.Batch) []broker.Message {
+func (t *trial) messagesOf(b broker.Fetched) []broker.Message {
 	var all []broker.Message
 	for b.Messages != nil {
 		var m broker.Message

@@ -30,7 +30,7 @@ func fetchWaits(t *trial) {
 	topic := t.topic(1)
 	_, s := t.join(topic)
 	require.EqualValues(t, broker.NoOffset, s.Claims()[0].Offset)
-	require.Equal(t, broker.Batch{}, receive(t, open(s, 0, broker.NoOffset, 1<<20)))
+	require.Equal(t, broker.Fetched{}, receive(t, open(s, 0, broker.NoOffset, 1<<20)))
 
 	next := open(s, 0, 0, 1<<20)
 	t.send(topic, numbered(1)...)
@@ -43,7 +43,7 @@ func fetchWaits(t *trial) {
 	assert.Positive(t, b.Bytes)
 
 	for _, offset := range []int64{0, 1} {
-		assert.Equal(t, broker.Batch{From: offset, Next: offset, End: 1}, receive(t, open(s, 0, offset, 0)), "a fetch for 0 bytes")
+		assert.Equal(t, broker.Fetched{From: offset, Next: offset, End: 1}, receive(t, open(s, 0, offset, 0)), "a fetch for 0 bytes")
 	}
 }
 

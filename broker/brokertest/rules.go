@@ -169,7 +169,7 @@ func closeFinishesReceipts(t *trial) {
 func fetchEnds(t *trial) {
 	_, s := t.join(t.topic(1))
 	for range 2 {
-		assert.Equal(t, broker.Batch{}, receive(t, open(s, 0, 0, 1<<20)))
+		assert.Equal(t, broker.Fetched{}, receive(t, open(s, 0, 0, 1<<20)))
 	}
 }
 

@@ -38,7 +38,7 @@ type read struct {
 	claim    int
 	offset   int64 // as asked, or where a repair has put it
 	maxBytes int
-	deliver  func(broker.Batch)
+	deliver  func(broker.Fetched)
 	asked    time.Time
 
 	end       int64   // as the leader last told; -1 before that
@@ -88,7 +88,7 @@ func newFetcher(s *session) *fetcher {
 	return f
 }
 
-func (f *fetcher) ask(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
+func (f *fetcher) ask(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
 	r := &f.reads[claim]
 	r.offset, r.maxBytes, r.deliver = offset, maxBytes, deliver
 	r.owed, r.asked = maxBytes == 0, time.Now()

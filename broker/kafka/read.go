@@ -31,7 +31,7 @@ type reading struct {
 	spans []broker.Span
 	next  int64
 	bytes int
-	batch broker.Batch
+	batch broker.Fetched
 }
 
 // Read implements [broker.Log]. It fetches as a member does, in a session that
@@ -53,11 +53,11 @@ func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, ea
 	fetchMore := func() {
 		for ; open < atOnce && len(waiting) > 0; open, waiting = open+1, waiting[1:] {
 			r := waiting[0]
-			s.Fetch(r.claim, r.next, r.bytes, func(b broker.Batch) {
+			s.Fetch(r.claim, r.next, r.bytes, func(b broker.Fetched) {
 				if waitingBytes.Add(int64(b.Bytes))-int64(b.Bytes) < maxWaitingBytes {
 					r.batch = b
 				} else {
-					r.batch = broker.Batch{Next: r.next, Bytes: b.Bytes} // to be fetched again
+					r.batch = broker.Fetched{Next: r.next, Bytes: b.Bytes} // to be fetched again
 				}
 				fetched <- r
 			})
@@ -111,7 +111,7 @@ func readingsOf(topic string, spans []broker.Span) (claims []broker.Claim, readi
 
 // advance steps past the fetched batch, and reports whether there is more.
 func (r *reading) advance() bool {
-	r.next, r.batch = r.batch.Next, broker.Batch{}
+	r.next, r.batch = r.batch.Next, broker.Fetched{}
 	for len(r.spans) > 0 && r.spans[0].End <= r.next {
 		r.spans = r.spans[1:]
 	}

@@ -58,7 +58,7 @@ func openSession(ctx context.Context, sub *subscription, claims []broker.Claim) 
 func (s *session) Claims() []broker.Claim   { return s.claims }
 func (s *session) Context() context.Context { return s.live }
 
-func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
+func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
 	s.fetches.ask(claim, offset, maxBytes, deliver)
 }
 

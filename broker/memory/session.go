@@ -38,7 +38,7 @@ type fetch struct {
 	claim    int
 	offset   int64
 	maxBytes int
-	deliver  func(broker.Batch)
+	deliver  func(broker.Fetched)
 }
 
 func newSession(ctx context.Context, g *group, claims []broker.Claim) *session {
@@ -56,7 +56,7 @@ func (s *session) end() {
 	s.cancel(broker.ErrRevoked)
 }
 
-func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
+func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
 	s.b.mu.Lock()
 	defer s.b.mu.Unlock()
 	s.fetches = append(s.fetches, fetch{claim, max(offset, 0), maxBytes, deliver})
@@ -93,7 +93,7 @@ func (s *session) serve() {
 		f := s.fetches[i]
 		s.fetches, s.answered[f.claim] = slices.Delete(s.fetches, i, i+1), true
 		log := s.log(f.claim)
-		batch := broker.Batch{From: f.offset, Next: f.offset, End: int64(len(log))}
+		batch := broker.Fetched{From: f.offset, Next: f.offset, End: int64(len(log))}
 		for ; batch.Next < batch.End && f.maxBytes > 0; batch.Next++ {
 			size := log[batch.Next].Size() + framing
 			if batch.Bytes > 0 && batch.Bytes+size > f.maxBytes {

@@ -285,7 +285,7 @@ func TestABacklogBeyondMaxUnackedBytesWaitsAtTheBroker(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, s.Commit(t.Context(), nil), "its ping is behind the whole backlog")
 	held := make(chan int64)
-	s.Fetch(0, 0, 0, func(b broker.Batch) { held <- b.End })
+	s.Fetch(0, 0, 0, func(b broker.Fetched) { held <- b.End })
 	assert.EqualValues(t, 10, <-held)
 	require.NoError(t, sub.Close(t.Context()))
 

@@ -71,7 +71,7 @@ func (g *gauges) observe(o metric.Observer, s consumer.Status) {
 		o.ObserveFloat64(g.age, p.Age.Seconds(), partition)
 		o.ObserveInt64(g.backlogged, oneIf(p.Backlogged), g.labels(t))
 		for activity, n := range map[consumer.Activity]int{
-			consumer.Queued: p.Queued, consumer.Running: p.InFlight, consumer.Waiting: p.Waiting - p.Held, consumer.Held: p.Held,
+			consumer.Queued: p.Queued, consumer.Running: p.Running, consumer.Waiting: p.Waiting - p.Held, consumer.Held: p.Held,
 		} {
 			o.ObserveInt64(g.unsettled, int64(n), g.labels(t, keyActivity.String(string(activity))))
 		}

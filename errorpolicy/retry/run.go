@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/errorpolicy/breaker"
 	"github.com/mulligan/mulligan/internal/attempt"
+	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
@@ -51,7 +51,7 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 				id = strconv.FormatUint(runs.Add(1), 10)
 			}
 			return id
-		}) == breaker.Excused {
+		}) == circuit.Excused {
 			continue
 		}
 
@@ -72,17 +72,17 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 }
 
 // admit waits for the breaker's leave.
-func (r *Retrier) admit(ctx context.Context, start time.Time) (breaker.Call, error) {
-	for b := r.cfg.Breaker; ctx.Err() == nil; b.Wait(ctx) {
+func (r *Retrier) admit(ctx context.Context, start time.Time) (circuit.Call, error) {
+	for b := (*circuit.Breaker)(r.cfg.Breaker); ctx.Err() == nil; b.Wait(ctx) {
 		if call, ok := b.Allow(ctx); ok {
 			return call, nil
 		}
 		if r.cfg.FailWhileOpen || r.within > 0 && b.State().NextProbe.Sub(start) > r.within {
-			return breaker.Call{}, ErrOpen
+			return circuit.Call{}, ErrOpen
 		}
 	}
 	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return breaker.Call{}, errors.Join(ctx.Err(), cause)
+		return circuit.Call{}, errors.Join(ctx.Err(), cause)
 	}
-	return breaker.Call{}, ctx.Err()
+	return circuit.Call{}, ctx.Err()
 }

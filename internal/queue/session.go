@@ -19,7 +19,7 @@ var _ broker.Acker = session[int]{}
 type fetch struct {
 	offset   int64
 	maxBytes int
-	deliver  func(broker.Batch)
+	deliver  func(broker.Fetched)
 }
 
 func (s session[Tag]) Context() context.Context { return s.live }
@@ -28,7 +28,7 @@ func (s session[Tag]) Ack(claim int, offset int64) { s.settle(claim, offset) }
 
 func (s session[Tag]) Commit(ctx context.Context, _ []broker.Commit) error { return s.flush(ctx) }
 
-func (s session[Tag]) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
+func (s session[Tag]) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
 	s.mu.Lock()
 	t := &s.trays[claim]
 	t.fetch = &fetch{max(offset, 0), maxBytes, deliver}
@@ -66,16 +66,16 @@ func (in *Inbox[Tag]) keepDelivering() {
 	}
 }
 
-func (in *Inbox[Tag]) answer(claim int, anyway bool) (*fetch, broker.Batch) {
+func (in *Inbox[Tag]) answer(claim int, anyway bool) (*fetch, broker.Fetched) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	t := &in.trays[claim]
 	f := t.fetch
 	if f == nil || !anyway && !t.due() {
-		return nil, broker.Batch{}
+		return nil, broker.Fetched{}
 	}
 	t.fetch, t.answered = nil, true
-	batch := broker.Batch{From: f.offset, Next: f.offset, End: t.next}
+	batch := broker.Fetched{From: f.offset, Next: f.offset, End: t.next}
 	if f.maxBytes == 0 {
 		return f, batch
 	}

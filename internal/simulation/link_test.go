@@ -98,8 +98,8 @@ type session struct {
 
 func (s *session) Context() context.Context { return s.live }
 
-func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
-	s.Session.Fetch(claim, offset, maxBytes, func(b broker.Batch) {
+func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
+	s.Session.Fetch(claim, offset, maxBytes, func(b broker.Fetched) {
 		if s.p.strikes(s.p.SlowFetches, "slow fetches") {
 			time.AfterFunc(s.p.draw(5*ms, 5*ms, 300*ms, 2500*ms), func() { deliver(b) })
 		} else {

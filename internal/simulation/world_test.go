@@ -210,7 +210,7 @@ func (w *world) left() string {
 		p := w.processes[i].Load()
 		s := p.consumer.Status()
 		if s.Phase != consumer.Consuming || s.BufferedBytes != 0 || slices.ContainsFunc(s.Partitions, func(p consumer.PartitionStatus) bool {
-			return p.Lag != 0 || p.InFlight+p.Waiting+p.Queued > 0 || p.Backlogged
+			return p.Lag != 0 || p.Running+p.Waiting+p.Queued > 0 || p.Backlogged
 		}) {
 			return fmt.Sprintf("%s is at %+v", p.name, s)
 		}

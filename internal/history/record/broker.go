@@ -64,8 +64,8 @@ type session struct {
 	first int // the tenure of its first claim
 }
 
-func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Batch)) {
-	s.Session.Fetch(claim, offset, maxBytes, func(b broker.Batch) {
+func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
+	s.Session.Fetch(claim, offset, maxBytes, func(b broker.Fetched) {
 		if b.Messages != nil {
 			b.Messages = &cursor{b.Messages, s, s.first + claim}
 		}

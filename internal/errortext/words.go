@@ -80,12 +80,13 @@ func technical(word string) bool {
 func stem(word string) (length int) {
 	var has uint8
 	for i := 0; i < len(word) && has&^(lower|notHex) == 0; i++ {
-		if kinds[word[i]] != joint {
+		switch {
+		case kinds[word[i]] != joint:
 			has |= kinds[word[i]]
-		} else if has&notHex != 0 {
+		case has&notHex == 0:
+			return length
+		default:
 			length, has = i+1, 0
-		} else {
-			break
 		}
 	}
 	return length

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/user"
 
@@ -55,8 +56,8 @@ func (s *source) openHome() (client, error) {
 }
 
 // open returns the topic, and remarks on letters that it cannot show. It connects
-// only to RabbitMQ, to learn what kind of queue it is given. Call close even after
-// an error.
+// only to RabbitMQ, to learn what kind of queue it is given, and to --via. Call
+// close even after an error.
 func (s *source) open(ctx context.Context, remark func(format string, args ...any)) (*deadletter.Topic, error) {
 	home, err := s.openHome()
 	if err != nil {
@@ -87,6 +88,12 @@ func (s *source) open(ctx context.Context, remark func(format string, args ...an
 	topic, err := deadletter.New(log, cfg)
 	if err != nil {
 		return nil, exitError{err, exitUsage}
+	}
+	// A writer would wait out a wrong address or password, as it may be put right.
+	if cfg.Via != nil {
+		if err := cfg.Via.Prepare(ctx, nil); err != nil {
+			return nil, fmt.Errorf("--via: %w", err)
+		}
 	}
 	return topic, nil
 }

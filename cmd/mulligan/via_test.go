@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -60,4 +61,17 @@ func TestALetterGoesBackViaTheBrokerThatItCameFrom(t *testing.T) {
 			assert.Zero(t, c.size("orders"))
 		})
 	}
+}
+
+func TestAWrongViaIsNamedBeforeAnythingIsWritten(t *testing.T) {
+	c := newCluster(t, fourLetters()...)
+	web := httptest.NewTLSServer(nil) // whose certificate nobody trusts
+	defer web.Close()
+
+	got := c.dlq("redrive", "--yes", "--to", "orders", "--via", "mqtts://app:hunter2@"+web.Listener.Addr().String())
+
+	assert.Equal(t, 1, got.exit)
+	assert.Regexp(t, "--via: .*certificate", got.remarks)
+	assert.NotContains(t, got.out+got.remarks, "hunter2")
+	c.assertNothingWritten()
 }

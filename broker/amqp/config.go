@@ -39,9 +39,9 @@ type Config struct {
 	// is an error.
 	CreateTopics bool
 
-	// Routes sends the writes to some topics through an exchange. Every other
+	// Targets sends the writes to some topics through an exchange. Every other
 	// write goes straight to the queue of its topic's name.
-	Routes map[string]Route
+	Targets map[string]Target
 
 	// Prefetch is the most messages of each queue that a consumer holds unsettled,
 	// whether running, waiting or in line. Default 256.
@@ -67,8 +67,8 @@ type Config struct {
 // meant to dead-letter a message at theirs.
 const NoDeliveryLimit = -1
 
-// Route is where the writes to a topic are published.
-type Route struct{ Exchange, RoutingKey string }
+// Target is where the writes to a topic are published.
+type Target struct{ Exchange, RoutingKey string }
 
 // maxName is the most bytes in a name, a header's key or a text property.
 const maxName = math.MaxUint8
@@ -79,7 +79,7 @@ func (c Config) withDefaults() Config {
 	c.DeliveryLimit = cmp.Or(c.DeliveryLimit, 20)
 	c.KeyHeader = cmp.Or(c.KeyHeader, broker.HeaderKey)
 	c.Heartbeat = cmp.Or(c.Heartbeat, 10*time.Second)
-	c.Routes = maps.Clone(c.Routes)
+	c.Targets = maps.Clone(c.Targets)
 	return c
 }
 
@@ -95,15 +95,15 @@ func (c Config) check() error {
 	refuse(c.Heartbeat < time.Second || c.Heartbeat > math.MaxUint16*time.Second, "Heartbeat is %v; it must be between 1s and 18h", c.Heartbeat)
 	refuse(len(c.KeyHeader) > maxName, "KeyHeader is longer than %d bytes", maxName)
 	refuse(reserved(c.KeyHeader), "KeyHeader is %q, which has another meaning", c.KeyHeader)
-	for _, topic := range slices.Sorted(maps.Keys(c.Routes)) {
-		r := c.Routes[topic]
-		refuse(r.Exchange == "", "the route of %q has no Exchange; to write straight to a queue, use its name as the topic", topic)
-		refuse(max(len(r.Exchange), len(r.RoutingKey)) > maxName, "the route of %q has a name longer than %d bytes", topic, maxName)
+	for _, topic := range slices.Sorted(maps.Keys(c.Targets)) {
+		r := c.Targets[topic]
+		refuse(r.Exchange == "", "the target of %q has no Exchange; to write straight to a queue, use its name as the topic", topic)
+		refuse(max(len(r.Exchange), len(r.RoutingKey)) > maxName, "the target of %q has a name longer than %d bytes", topic, maxName)
 	}
 	return errors.Join(errs...)
 }
 
-// route returns where a write to the topic is published.
-func (c Config) route(topic string) Route {
-	return cmp.Or(c.Routes[topic], Route{RoutingKey: topic})
+// target returns where a write to the topic is published.
+func (c Config) target(topic string) Target {
+	return cmp.Or(c.Targets[topic], Target{RoutingKey: topic})
 }

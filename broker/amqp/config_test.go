@@ -61,8 +61,8 @@ func TestMistakesAreNamedWithoutThePassword(t *testing.T) {
 		"DeliveryLimit is -2":      {DeliveryLimit: -2},
 		"Heartbeat is 10ns":        {Heartbeat: 10},
 		"has another meaning":      {KeyHeader: "CC"},
-		`"dead" has no Exchange`:   {Routes: map[string]Route{"dead": {RoutingKey: "k"}}},
-		`"dead" has a name longer`: {Routes: map[string]Route{"dead": {Exchange: strings.Repeat("x", 256)}}},
+		`"dead" has no Exchange`:   {Targets: map[string]Target{"dead": {RoutingKey: "k"}}},
+		`"dead" has a name longer`: {Targets: map[string]Target{"dead": {Exchange: strings.Repeat("x", 256)}}},
 	} {
 		_, err := New(cfg)
 		require.ErrorContains(t, err, want)

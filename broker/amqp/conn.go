@@ -15,6 +15,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/queue"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 const (
@@ -134,7 +135,7 @@ func (b *Broker) handshake(ctx context.Context, c *conn, n node) (err error) {
 	case err == nil:
 		s.in.limit.Store(int64(c.Config.FrameSize))
 		return nil
-	case failed != nil && alert(*failed): // TLS 1.3 judges a client's certificate after the handshake
+	case failed != nil && refusal.OfTLS(*failed): // TLS 1.3 judges a client's certificate after the handshake
 		return explainTLS(*failed)
 	case errors.Is(err, amqp091.ErrSASL):
 		return queue.Refused(fmt.Errorf("the broker does not offer the login mechanism %s", login.Mechanism()))
@@ -152,16 +153,10 @@ func explainTLS(err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return queue.Refused(fmt.Errorf("the port does not speak TLS: %w", err))
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok || alert(err) {
+	if refusal.OfTLS(err) {
 		return queue.Refused(err)
 	}
 	return fmt.Errorf("TLS handshake: %w", err)
-}
-
-// alert reports whether err is the other side's refusal in TLS.
-func alert(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
 }
 
 // code returns the reply code with which the broker closed a channel or a

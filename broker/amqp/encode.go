@@ -15,7 +15,7 @@ import (
 
 // outgoing is a message as it is published.
 type outgoing struct {
-	Route
+	Target
 	amqp091.Publishing
 }
 
@@ -120,7 +120,7 @@ func again(d *amqp091.Delivery, queue, arrivesAs, keyHeader string) outgoing {
 	if _, ok := table[keyHeader]; !ok && d.RoutingKey != arrivesAs {
 		table[keyHeader] = d.RoutingKey
 	}
-	o := outgoing{Route{RoutingKey: queue}, amqp091.Publishing{
+	o := outgoing{Target{RoutingKey: queue}, amqp091.Publishing{
 		Headers: table, DeliveryMode: amqp091.Persistent, Priority: d.Priority, Timestamp: d.Timestamp, Body: d.Body,
 	}}
 	new(propertiesOf(d)).set(&o.Publishing)

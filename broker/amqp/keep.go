@@ -47,7 +47,7 @@ func riskedByStream(key string, value any) bool { return fragile(value) || key =
 // protect readies o for a stream, unless it is known to go to a queue. The broker
 // is asked once, and cannot tell what is behind an exchange.
 func (p *publisher) protect(o *outgoing) {
-	kind, asked := p.kinds[o.Route]
+	kind, asked := p.kinds[o.Target]
 	keep(o.Headers, func(key string, value any) bool {
 		if !riskedByStream(key, value) {
 			return false
@@ -58,20 +58,20 @@ func (p *publisher) protect(o *outgoing) {
 			} else if err == nil {
 				kind = toQueue
 			}
-			p.kinds[o.Route], asked = kind, true
+			p.kinds[o.Target], asked = kind, true
 		}
 		return kind != toQueue
 	})
-	if _, suspect := p.b.likeStream.Load(o.Route); kind == toStream || kind == toUnknown && suspect {
+	if _, suspect := p.b.likeStream.Load(o.Target); kind == toStream || kind == toUnknown && suspect {
 		hideDecimals(o.Headers)
 	}
 }
 
-// routeKind is where a route leads.
-type routeKind int
+// targetKind is where a target leads.
+type targetKind int
 
 const (
-	toUnknown routeKind = iota
+	toUnknown targetKind = iota
 	toQueue
 	toStream
 )

@@ -35,7 +35,7 @@ type publisher struct {
 	ch      *amqp091.Channel
 	closed  <-chan *amqp091.Error
 	returns chan amqp091.Return
-	kinds   map[Route]routeKind
+	kinds   map[Target]targetKind
 }
 
 // publisher tells blocked while the broker holds writes back.
@@ -45,7 +45,7 @@ func (b *Broker) publisher(ctx context.Context, blocked func(error)) (*publisher
 		return nil, err
 	}
 	blocks := c.NotifyBlocked(make(chan amqp091.Blocking, 16))
-	return &publisher{b: b, conn: c, blocks: blocks, blocked: blocked, kinds: make(map[Route]routeKind)}, nil
+	return &publisher{b: b, conn: c, blocks: blocks, blocked: blocked, kinds: make(map[Target]targetKind)}, nil
 }
 
 // Close implements [queue.Publisher].
@@ -58,18 +58,18 @@ func (p *publisher) Publish(ctx context.Context, messages []broker.Message, errs
 	for i := range messages {
 		m, o := &messages[i], &round[i]
 		if rung := p.b.parking(m); rung != "" {
-			*o = outgoing{Route{RoutingKey: rung}, encode(m, m.Topic, p.b.cfg.KeyHeader)}
+			*o = outgoing{Target{RoutingKey: rung}, encode(m, m.Topic, p.b.cfg.KeyHeader)}
 			keep(o.Headers, riskedByWaiting)
 			continue
 		}
-		o.Route = p.b.cfg.route(m.Topic)
+		o.Target = p.b.cfg.target(m.Topic)
 		o.Publishing = encode(m, o.RoutingKey, p.b.cfg.KeyHeader)
 		p.protect(o)
 	}
 	p.send(ctx, round, errs)
 	for i, err := range errs {
 		if code(err) == amqp091.InternalError { // as a stream answers a decimal
-			p.b.likeStream.Store(round[i].Route, true)
+			p.b.likeStream.Store(round[i].Target, true)
 		}
 	}
 }
@@ -90,13 +90,13 @@ func (p *publisher) send(ctx context.Context, round []outgoing, errs []error) {
 	}()
 
 	lost := p.open(len(round))
-	confirms, sent := make([]*amqp091.DeferredConfirmation, len(round)), make(map[Route]int)
+	confirms, sent := make([]*amqp091.DeferredConfirmation, len(round)), make(map[Target]int)
 	for i := range round {
 		o := &round[i]
 		if errs[i] = cmp.Or(p.check(o), lost); errs[i] == nil {
 			confirms[i], lost = p.ch.PublishWithDeferredConfirm(o.Exchange, o.RoutingKey, true, false, o.Publishing)
 			errs[i] = lost
-			sent[o.Route]++
+			sent[o.Target]++
 		}
 	}
 	for i, c := range confirms {
@@ -177,36 +177,36 @@ func (p *publisher) check(o *outgoing) error {
 
 // blameReturns fails the messages that no queue took. A return comes before its
 // confirm, and does not say which message it is.
-func (p *publisher) blameReturns(round []outgoing, sent map[Route]int, errs []error) {
+func (p *publisher) blameReturns(round []outgoing, sent map[Target]int, errs []error) {
 	if len(p.returns) == 0 {
 		return
 	}
-	returned, reason := make(map[Route]int), ""
+	returned, reason := make(map[Target]int), ""
 	for range len(p.returns) {
 		r := <-p.returns
-		returned[Route{r.Exchange, r.RoutingKey}]++
+		returned[Target{r.Exchange, r.RoutingKey}]++
 		reason = r.ReplyText
 	}
 	for i, o := range round {
-		if errs[i] != nil || returned[o.Route] == 0 {
+		if errs[i] != nil || returned[o.Target] == 0 {
 			continue
 		}
 		errs[i] = fmt.Errorf("the broker returned the message (%s): exchange %q has no binding for the routing key %q", reason, o.Exchange, o.RoutingKey)
 		if o.Exchange == "" {
 			errs[i] = fmt.Errorf("the broker returned the message (%s): queue %q: %w", reason, o.RoutingKey, broker.ErrNoTopic)
 		}
-		if returned[o.Route] == sent[o.Route] {
+		if returned[o.Target] == sent[o.Target] {
 			errs[i] = queue.Final(errs[i])
 		}
 	}
 }
 
 // blameClose makes the reason for a channel's end final if it is known whose fault it is.
-func blameClose(why error, oneMessage, oneRoute bool) error {
+func blameClose(why error, oneMessage, oneTarget bool) error {
 	switch c := code(why); {
 	case c == amqp091.PreconditionFailed && oneMessage && strings.Contains(why.Error(), "message size"):
 		return fmt.Errorf("%w: %w", broker.ErrTooLarge, why)
-	case oneMessage, oneRoute && c != amqp091.PreconditionFailed:
+	case oneMessage, oneTarget && c != amqp091.PreconditionFailed:
 		return judge(why)
 	}
 	return why

@@ -106,11 +106,11 @@ func (c *conn) declare(name string, args amqp091.Table) error {
 	return nil
 }
 
-// HasTopic implements [broker.Broker]. Of a topic with a route, it tells whether
+// HasTopic implements [broker.Broker]. Of a topic with a target, it tells whether
 // the exchange exists.
 func (b *Broker) HasTopic(ctx context.Context, topic string) (has bool, err error) {
 	err = b.briefly(ctx, func(c *conn) (err error) {
-		if r, routed := b.cfg.Routes[topic]; routed {
+		if r, routed := b.cfg.Targets[topic]; routed {
 			has, err = c.hasExchange(r.Exchange)
 		} else {
 			has, err = c.hasQueue(topic)
@@ -124,7 +124,7 @@ func (b *Broker) HasTopic(ctx context.Context, topic string) (has bool, err erro
 func (b *Broker) prepare(ctx context.Context, req broker.Request) error {
 	queues := queue.Topics(req)
 	for _, d := range req.Destinations {
-		if _, routed := b.cfg.Routes[d.Topic]; !routed && !slices.Contains(queues, d.Topic) {
+		if _, routed := b.cfg.Targets[d.Topic]; !routed && !slices.Contains(queues, d.Topic) {
 			queues = append(queues, d.Topic)
 		}
 	}
@@ -133,11 +133,11 @@ func (b *Broker) prepare(ctx context.Context, req broker.Request) error {
 			return err
 		}
 		for _, d := range req.Destinations {
-			if r, routed := b.cfg.Routes[d.Topic]; routed {
+			if r, routed := b.cfg.Targets[d.Topic]; routed {
 				if has, err := c.hasExchange(r.Exchange); err != nil {
 					return err
 				} else if !has {
-					return queue.Final(fmt.Errorf("exchange %q, in the route of %q, does not exist; create and bind it", r.Exchange, d.Topic))
+					return queue.Final(fmt.Errorf("exchange %q, in the target of %q, does not exist; create and bind it", r.Exchange, d.Topic))
 				}
 			}
 			if err := b.prepareLadder(c, d); err != nil {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -15,6 +14,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
 	"github.com/segmentio/kafka-go/protocol/saslhandshake"
 	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 const dialTimeout = 5 * time.Second
@@ -59,7 +60,7 @@ func (c *conn) handshake(ctx context.Context, cfg *Config, addr string) error {
 		}
 		secure := tls.Client(c.socket, settings)
 		if err := secure.HandshakeContext(ctx); err != nil {
-			return refusal(fmt.Errorf("TLS handshake (does the listener speak TLS?): %w", err))
+			return markRefusal(fmt.Errorf("TLS handshake (does the listener speak TLS?): %w", err))
 		}
 		stream = secure
 	}
@@ -69,7 +70,7 @@ func (c *conn) handshake(ctx context.Context, cfg *Config, addr string) error {
 		if cfg.TLS == nil {
 			return fmt.Errorf("first request (does the listener need TLS?): %w", err)
 		}
-		return refusal(fmt.Errorf("first request (does the listener need a client certificate?): %w", err))
+		return markRefusal(fmt.Errorf("first request (does the listener need a client certificate?): %w", err))
 	}
 	if cfg.SASL == nil {
 		return nil
@@ -81,10 +82,9 @@ func (c *conn) handshake(ctx context.Context, cfg *Config, addr string) error {
 	return nil
 }
 
-// refusal marks err if it is a verdict on a certificate, by either side.
-func refusal(err error) error {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if op, ok := errors.AsType[*net.OpError](err); untrusted || ok && op.Op == "remote error" {
+// markRefusal marks err if it is a verdict on a certificate, by either side.
+func markRefusal(err error) error {
+	if refusal.OfTLS(err) {
 		return handshakeError{err}
 	}
 	return err

@@ -23,7 +23,7 @@ import (
 func TestAnExchangeWithNoBindingLosesNothing(t *testing.T) {
 	s := parallel(t)
 	source, dead := s.queue("quorum"), s.queue("quorum")
-	b := s.broker(amqp.Config{Routes: map[string]amqp.Route{dead: {Exchange: "amq.direct", RoutingKey: "to-" + dead}}})
+	b := s.broker(amqp.Config{Targets: map[string]amqp.Target{dead: {Exchange: "amq.direct", RoutingKey: "to-" + dead}}})
 	s.publish(source, numbered(30)...)
 	err := s.run(b, source, failing, errorpolicy.MoveMessage(dead)).result()
 	assert.ErrorContains(t, err, `exchange "amq.direct" has no binding for the routing key "to-`+dead)

@@ -71,7 +71,7 @@ func TestMissingQueuesAreNamedOrCreated(t *testing.T) {
 	err := s.run(s.broker(amqp.Config{}), source, failing, errorpolicy.MoveMessage(dead)).result()
 	assert.ErrorContains(t, err, `queues ["`+source+`" "`+dead+`"] do not exist`)
 
-	cfg := amqp.Config{CreateTopics: true, Routes: map[string]amqp.Route{"audit": {Exchange: "nowhere"}}}
+	cfg := amqp.Config{CreateTopics: true, Targets: map[string]amqp.Target{"audit": {Exchange: "nowhere"}}}
 	err = s.run(s.broker(cfg), source, failing, errorpolicy.MoveMessage("audit")).result()
 	assert.ErrorContains(t, err, `exchange "nowhere"`)
 

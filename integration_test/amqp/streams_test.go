@@ -49,7 +49,7 @@ func TestAStreamBehindAnExchangeKeepsEveryHeader(t *testing.T) {
 	s := parallel(t)
 	source, stream := s.queue("classic"), s.queue("stream")
 	require.NoError(t, s.channel().QueueBind(stream, stream, "amq.direct", false, nil))
-	b := s.broker(amqp.Config{Routes: map[string]amqp.Route{stream: {Exchange: "amq.direct", RoutingKey: stream}}})
+	b := s.broker(amqp.Config{Targets: map[string]amqp.Target{stream: {Exchange: "amq.direct", RoutingKey: stream}}})
 	s.publish(source, typed())
 	m := s.run(b, source, failing, errorpolicy.MoveMessage(stream))
 	m.called(1)

@@ -15,6 +15,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/mulligan/mulligan/internal/queue"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 const (
@@ -108,7 +109,7 @@ func (d *Dialer) open(c *Conn, s Session) error {
 	if _, err = encoded.WriteTo(c.socket); err == nil {
 		answer, err = readConnack(c.in)
 	}
-	if tlsRefused(err) {
+	if refusal.OfTLS(err) {
 		return err
 	} else if err != nil {
 		return fmt.Errorf("%w (is it an MQTT 5 listener, and is TLS on at both ends or at neither?)", err)
@@ -159,15 +160,8 @@ func readConnack(in *bufio.Reader) (*packets.Connack, error) {
 // classify marks the failures that only an operator can cure.
 func classify(err error) error {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	if reason, refused := errors.AsType[Reason](err); notTLS || tlsRefused(err) || refused && !reason.Passing() {
+	if reason, refused := errors.AsType[Reason](err); notTLS || refusal.OfTLS(err) || refused && !reason.Passing() {
 		return queue.Refused(err)
 	}
 	return err
-}
-
-// tlsRefused reports whether either end refused the other, as over a certificate.
-func tlsRefused(err error) bool {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	op, _ := errors.AsType[*net.OpError](err)
-	return untrusted || op != nil && op.Op == "remote error"
 }

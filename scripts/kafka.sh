@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs Apache Kafka on loopback from its Maven artifacts, for tests and trials.
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/server.bash"
 
 usage() {
 	cat <<'END'
@@ -35,17 +36,12 @@ Example:
 END
 }
 
-die() {
-	echo "kafka.sh: $*" >&2
-	exit 1
-}
-
 # Offsets from the base port.
 readonly PLAIN=0 CONTROLLER=10 SASL=20 TLS=30 MTLS=40
 
 address() { echo "127.0.0.1:$((base + $1 + $2))"; }
 
-listening() { (exec 3<>"/dev/tcp/127.0.0.1/$((base + $1 + $2))") 2>/dev/null; }
+listening() { answers "$((base + $1 + $2))"; }
 
 node_ids() { seq "$(cat "$cluster/nodes")"; }
 
@@ -76,7 +72,7 @@ download() {
 	rm -rf "$work"
 }
 
-make_certificates() (
+make_keystore() (
 	mkdir "$cluster/certs"
 	cd "$cluster/certs"
 	local name
@@ -208,7 +204,7 @@ start() {
 	trap stop EXIT
 	ln -s "$libs" "$cluster/libs"
 	echo "$nodes" >"$cluster/nodes"
-	make_certificates
+	make_keystore
 	echo "Starting Kafka $version, $nodes node(s), in $cluster" >&2
 	for n in $(node_ids); do format_node "$n"; done
 	for n in $(node_ids); do launch_node "$n"; done
@@ -262,16 +258,12 @@ if [[ -z $command ]]; then
 	usage >&2
 	exit 2
 fi
-if ! [[ $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65485)); then
-	die "--port must be between 1024 and 65485"
-fi
+check_port "$base" 65485
 [[ $nodes == [13] ]] || die "--nodes must be 1 or 3"
 [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || die "--version must look like 4.4.0"
 [[ -z $node || $command == *-node ]] || die "$command takes no node number"
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
-[[ $cache == /* ]] || cache=$PWD/$cache
 libs=$cache/kafka-$version
 cluster=$cache/cluster-$base
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs Eclipse Mosquitto on loopback, for tests and trials.
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/server.bash"
 
 usage() {
 	cat <<'END'
@@ -37,15 +38,10 @@ Example:
 END
 }
 
-die() {
-	echo "mosquitto.sh: $*" >&2
-	exit 1
-}
-
 # Offsets from the base port.
 readonly PLAIN=0 TLS=1 MTLS=2
 
-listening() { (exec 3<>"/dev/tcp/127.0.0.1/$((base + $1))") 2>/dev/null; }
+listening() { answers "$((base + $1))"; }
 
 # running checks the command line too, because process ids are reused.
 running() { [[ -f $dir/pid && $(ps -ww -o args= -p "$(cat "$dir/pid")") == *"$dir/mosquitto.conf"* ]]; }
@@ -59,18 +55,6 @@ download() {
 		die "could not download Mosquitto"
 	fi
 }
-
-make_certificates() (
-	mkdir "$dir/certs"
-	cd "$dir/certs"
-	local name new=(openssl req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
-	"${new[@]}" -x509 -days 30 -subj /CN=mulligan-test-ca -keyout ca.key -out ca.pem
-	for name in server client; do
-		"${new[@]}" -subj "/CN=mulligan-test-$name" -keyout $name.key -out $name.csr
-		openssl x509 -req -sha256 -days 30 -in $name.csr -CA ca.pem -CAkey ca.key -CAcreateserial -out $name.pem \
-			-extfile <(echo "subjectAltName=IP:127.0.0.1,DNS:localhost")
-	done
-) 2>"$dir/openssl.log"
 
 # No per_listener_settings: with it, Mosquitto keeps nothing for a client that is away.
 configuration() {
@@ -136,7 +120,7 @@ start() {
 	umask 077
 	mkdir "$dir"
 	trap stop EXIT
-	make_certificates
+	make_certificates "$dir"
 	mosquitto_passwd -c -b "$dir/passwords" app test-only >&2
 	# A pattern, because after a restart other rules deny an anonymous client that is away.
 	printf 'pattern readwrite #\nuser app\ntopic deny forbidden/#\n' >"$dir/acl"
@@ -182,13 +166,9 @@ if [[ -z $command ]]; then
 	usage >&2
 	exit 2
 fi
-if ! [[ $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65495)); then
-	die "--port must be between 1024 and 65495"
-fi
+check_port "$base" 65495
 [[ -z $settings || $command == start ]] || die "only start takes --set"
 
-cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
-[[ $cache == /* ]] || cache=$PWD/$cache
 installed=$cache/mosquitto
 dir=$cache/mosquitto-$base
 PATH=$PATH:/usr/sbin:$installed/sbin:$installed/bin

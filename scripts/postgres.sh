@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs PostgreSQL on loopback, for tests and trials.
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/server.bash"
 
 usage() {
 	cat <<'END'
@@ -26,12 +27,7 @@ Example:
 END
 }
 
-die() {
-	echo "postgres.sh: $*" >&2
-	exit 1
-}
-
-listening() { (exec 3<>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; }
+listening() { answers "$port"; }
 
 # as_owner runs one of PostgreSQL's programs in the server's directory.
 as_owner() (
@@ -110,12 +106,8 @@ if [[ -z $command ]]; then
 	usage >&2
 	exit 2
 fi
-if ! [[ $port =~ ^[1-9][0-9]{3,4}$ ]] || ((port < 1024 || port > 65535)); then
-	die "--port must be between 1024 and 65535"
-fi
+check_port "$port" 65535
 
-cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
-[[ $cache == /* ]] || cache=$PWD/$cache
 server=$cache/postgres-$port
 # Debian keeps the server's programs off the PATH.
 PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)

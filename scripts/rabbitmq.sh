@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs RabbitMQ on loopback from its conda-forge package, for tests and trials.
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/server.bash"
 
 usage() {
 	cat <<'END'
@@ -31,16 +32,11 @@ Example:
 END
 }
 
-die() {
-	echo "rabbitmq.sh: $*" >&2
-	exit 1
-}
-
 readonly version=4.2
 # Offsets from the base port.
 readonly PLAIN=0 TLS=1 EPMD=2 DIST=3 CTL=4
 
-listening() { (exec 3<>"/dev/tcp/127.0.0.1/$((base + $1))") 2>/dev/null; }
+listening() { answers "$((base + $1))"; }
 
 # running checks the command line too, because process ids are reused.
 running() {
@@ -57,18 +53,6 @@ install() {
 	# Made last, so that an interrupted download is never taken for a whole one.
 	touch "$prefix/installed"
 }
-
-make_certificates() (
-	mkdir "$node/certs"
-	cd "$node/certs"
-	local name new=(openssl req -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
-	"${new[@]}" -x509 -days 30 -subj /CN=mulligan-test-ca -keyout ca.key -out ca.pem
-	for name in server client; do
-		"${new[@]}" -subj /CN=guest -keyout $name.key -out $name.csr
-		openssl x509 -req -days 30 -in $name.csr -CA ca.pem -CAkey ca.key -CAcreateserial -out $name.pem \
-			-extfile <(echo "subjectAltName=IP:127.0.0.1,DNS:localhost")
-	done
-) 2>"$node/openssl.log"
 
 configure() {
 	echo '[rabbitmq_auth_mechanism_ssl].' >"$node/plugins"
@@ -145,7 +129,7 @@ start() {
 	stop
 	mkdir "$node"
 	trap stop EXIT
-	make_certificates
+	make_certificates "$node" guest
 	configure
 	echo "Starting RabbitMQ $version in $node" >&2
 	launch
@@ -189,12 +173,8 @@ if [[ -z $command ]]; then
 	usage >&2
 	exit 2
 fi
-if ! [[ $base =~ ^[1-9][0-9]{3,4}$ ]] || ((base < 1024 || base > 65525)); then
-	die "--port must be between 1024 and 65525"
-fi
+check_port "$base" 65525
 
-cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
-[[ $cache == /* ]] || cache=$PWD/$cache
 prefix=$cache/rabbitmq-$version
 node=$cache/rabbitmq-node-$base
 

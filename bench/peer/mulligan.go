@@ -39,6 +39,10 @@ func Mulligan(ctx context.Context, t *trial.Trial) error {
 		MaxBufferedBytes: t.Memory,
 	}
 	setHandler(&cfg, t)
+	return runMulligan(ctx, b, t, cfg)
+}
+
+func runMulligan(ctx context.Context, b broker.Broker, t *trial.Trial, cfg consumer.Config) error {
 	c, err := consumer.New(b, cfg)
 	if err != nil {
 		return err

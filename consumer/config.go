@@ -52,7 +52,8 @@ type Config struct {
 	Breaker *breaker.Breaker
 
 	// CrashGuard finds a message that kills the process, and gives it to the
-	// chain as [ErrCrashed] without running it again. Default off.
+	// chain as [ErrCrashed] without running it again. It needs a broker with
+	// offsets. Default off.
 	CrashGuard bool
 
 	// DrainTimeout is how long running calls and queued writes get at a shutdown,
@@ -78,8 +79,8 @@ type Config struct {
 	// "x-message-id".
 	MessageIDHeader string
 
-	// Redact gives the text that stands for a handler's error in headers, logs
-	// and spans. Default err.Error().
+	// Redact gives the text that stands for a handler's error in headers, logs,
+	// spans, [Status] and [StoppedError]. Default err.Error().
 	Redact func(err error) string
 
 	// Logger gets a line for each decision, with floods summed up, and never a

@@ -35,8 +35,8 @@ const (
 var ErrNotWaiting = errors.New("it is not waiting or held in this consumer")
 
 // Release ends the wait of a message that [Consumer.Status] shows as waiting,
-// held, or queued after a failure. With NextStep it returns an error, and the message goes on waiting, if
-// no later step accepts the failure.
+// held, or queued after a failure. With NextStep it returns an error, and the
+// message goes on waiting, if no later step accepts the failure.
 func (c *Consumer) Release(at broker.Position, how Release) error {
 	err := ErrNotWaiting
 	if g := c.phase.Load().generation; g != nil {

@@ -25,7 +25,8 @@
 //
 // A message is settled when its handler returns nil, when the broker has
 // confirmed its moved copy, or when a Skip drops it. The committed offset is
-// that of the first unsettled message. So delivery is at least once, and
+// that of the first unsettled message; a broker with no offsets gets an
+// acknowledgement for each settled one. So delivery is at least once, and
 // identity.Of gives the key that makes a handler idempotent.
 //
 // # Metrics and traces

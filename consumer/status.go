@@ -42,7 +42,8 @@ type PartitionStatus struct {
 	Committed int64
 
 	// Lag is the offsets from the first unsettled message to the end of the log
-	// as it was a few seconds ago at most, or -1 until that is known.
+	// as it was a few seconds ago at most, or -1 until that is known. On a broker
+	// with no offsets, the end is the last message delivered.
 	Lag int64
 
 	Running    int  // messages in the handler

@@ -26,8 +26,8 @@ type Config struct {
 	// each broker's host.
 	TLS *tls.Config
 
-	// SASL is any kafka-go mechanism, such as plain.Mechanism or the result of
-	// scram.Mechanism.
+	// SASL is [OAuthBearer] or any kafka-go mechanism, such as plain.Mechanism or
+	// the result of scram.Mechanism.
 	SASL sasl.Mechanism
 
 	// ClientID names this client in the brokers' logs and quotas. Default

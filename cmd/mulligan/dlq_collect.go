@@ -46,6 +46,10 @@ again.`,
 	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	from.registerTopic(cmd)
+	cmd.Flags().Lookup("brokers").Usage = "`URL` of RabbitMQ: amqp://user@host/vhost or amqps://… (required)"
+	for _, kafkaOnly := range []string{"max-batch-bytes", "sasl", "sasl-user", "sasl-password-file", "sasl-token-file", "sasl-token-command", "sasl-extension"} {
+		cmd.Flags().Lookup(kafkaOnly).Hidden = true
+	}
 	return cmd
 }
 

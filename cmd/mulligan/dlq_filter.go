@@ -49,7 +49,7 @@ func (f *filterFlags) register(cmd *cobra.Command) {
 		c.Until, err = deadletter.ParseTime(text, now)
 		return err
 	})
-	listFlag(cmd, "at", "only these `positions`: 2/17 (partition/offset), 2/17-40, 2/17- or 2", f.addPlace)
+	listFlag(cmd, "at", "only these `places`: 2/17 (partition/offset), 2/17-40, 2/17- or 2", f.addPlace)
 }
 
 // addPlace refuses the 3 of "0/1,3", which reads as an offset and would choose a

@@ -51,7 +51,7 @@ type Kit struct {
 	err    error
 
 	mu      sync.Mutex
-	records []Record
+	records []TimedEvent
 	news    chan struct{}
 }
 
@@ -210,10 +210,10 @@ func (k *Kit) Decisions() []errorpolicy.Action {
 }
 
 // Events returns the events so far of these kinds, or all with none given.
-func (k *Kit) Events(kinds ...consumer.EventKind) []Record {
+func (k *Kit) Events(kinds ...consumer.EventKind) []TimedEvent {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	var found []Record
+	var found []TimedEvent
 	for _, r := range k.records {
 		if len(kinds) == 0 || slices.Contains(kinds, r.Kind) {
 			found = append(found, r)

@@ -8,14 +8,14 @@ import (
 	"github.com/mulligan/mulligan/consumer"
 )
 
-// Record is an event, and when it happened.
-type Record struct {
+// TimedEvent is an event, and when it happened.
+type TimedEvent struct {
 	consumer.Event
 	At time.Duration // since the test began
 }
 
-// String is the record's line in a trace.
-func (r Record) String() string {
+// String is the event's line in a trace.
+func (r TimedEvent) String() string {
 	line := fmt.Sprintf("%9v %v", r.At.Round(time.Millisecond), r.Kind)
 	if r.Message.Topic != "" {
 		line += " " + r.Message.Position().String()
@@ -37,7 +37,7 @@ func (r Record) String() string {
 
 func (k *Kit) record(ev consumer.Event) {
 	k.mu.Lock()
-	k.records = append(k.records, Record{ev, time.Since(k.start)})
+	k.records = append(k.records, TimedEvent{ev, time.Since(k.start)})
 	k.mu.Unlock()
 	if ev.Kind == consumer.Committed {
 		select {

@@ -36,7 +36,8 @@ type Report struct {
 	// message is held or has been unsettled for a minute without being due.
 	Degraded bool
 
-	// Status is without the errors' text, since probes are rarely behind a login.
+	// Status is without the errors' text, since probes are rarely behind a login,
+	// and lists at most ten messages of a partition.
 	Status consumer.Status
 }
 

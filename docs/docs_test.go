@@ -17,7 +17,10 @@ import (
 
 var (
 	goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
-	link    = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	link    = regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
+
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
 )
 
 // files returns the text of the project's files with this ending, by path.
@@ -54,11 +57,26 @@ func TestEveryGoBlockIsAnExcerptOfCodeThatCompiles(t *testing.T) {
 	assert.Positive(t, blocks)
 }
 
-func TestEveryLinkLeadsToAFile(t *testing.T) {
-	for path, page := range files(t, ".md") {
+// anchors returns those that GitHub makes of a page's headings.
+func anchors(page string) (found []string) {
+	for _, match := range heading.FindAllStringSubmatch(page, -1) {
+		found = append(found, "#"+strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return found
+}
+
+func TestEveryLinkLeadsToAFileAndItsHeading(t *testing.T) {
+	pages := files(t, ".md")
+	for path, page := range pages {
 		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), match[1]))
-			assert.NoError(t, err, path)
+			target := path
+			if match[1] != "" {
+				target = filepath.Join(filepath.Dir(path), match[1])
+			}
+			_, err := os.Stat(target)
+			if assert.NoError(t, err, path) && match[2] != "" {
+				assert.Contains(t, anchors(pages[target]), match[2], "%s links to %s", path, target)
+			}
 		}
 	}
 }

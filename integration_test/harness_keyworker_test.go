@@ -24,15 +24,6 @@ func (w keyWorker) stop() {
 	require.NoError(w.t, w.signal(syscall.SIGTERM))
 }
 
-func (w keyWorker) ended() bool {
-	select {
-	case <-w.done:
-		return true
-	default:
-		return false
-	}
-}
-
 func (w keyWorker) text() []byte {
 	w.t.Helper()
 	text, err := os.ReadFile(w.journal)

@@ -1,7 +1,10 @@
 package integration_test
 
 import (
+	"errors"
+	"maps"
 	"os/exec"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -75,42 +78,52 @@ func (n nodes) run(command string, ids ...int32) {
 	}
 }
 
-// leader returns the node that leads partition 0.
-func (n nodes) leader(topic string) int32 {
+// leaders returns the node that leads each partition, or -1 where none does.
+func (n nodes) leaders(topic string) map[int32]int32 {
 	n.s.t.Helper()
-	partitions, err := n.s.partitionsAt(n.s.client, topic)
-	require.NoError(n.s.t, err)
-	for _, p := range partitions {
-		if p.Partition == 0 {
-			return p.Leader
+	leaders := map[int32]int32{}
+	await(n.s.t, func() error {
+		partitions, err := n.s.partitionsAt(n.s.client, topic)
+		for _, p := range partitions {
+			leaders[p.Partition] = p.Leader
 		}
-	}
-	return -1
+		return errors.Join(err, unless(len(partitions) > 0, "%s has no partitions", topic))
+	})
+	return leaders
 }
 
-func (n nodes) coordinator() int32 {
+func (n nodes) coordinator() (id int32) {
 	n.s.t.Helper()
-	found := n.s.admin.FindGroupCoordinators(n.s.ctx(), n.s.group)[n.s.group]
-	require.NoError(n.s.t, found.Err)
-	return found.NodeID
+	await(n.s.t, func() error {
+		found := n.s.admin.FindGroupCoordinators(n.s.ctx(), n.s.group)[n.s.group]
+		id = found.NodeID
+		return found.Err
+	})
+	return id
 }
 
-// moveLeader hands partition 0 to the next node, with no connection closing.
+// moveLeader hands each partition to the next node, with no connection closing.
 func (n nodes) moveLeader(topic string) {
 	n.s.t.Helper()
-	old := n.leader(topic)
-	next := old%3 + 1
-	assigned, err := n.s.admin.AlterPartitionAssignments(n.s.ctx(), map[string]map[int32][]int32{topic: {0: {next, next%3 + 1, old}}})
-	require.NoError(n.s.t, err)
-	require.NoError(n.s.t, assigned.Error())
+	replicas, want := map[int32][]int32{}, map[int32]int32{}
+	for partition, old := range n.leaders(topic) {
+		require.Contains(n.s.t, allNodes, old, "the leader of %s/%d", topic, partition)
+		next := old%3 + 1
+		replicas[partition], want[partition] = []int32{next, next%3 + 1, old}, next
+	}
+	await(n.s.t, func() error {
+		assigned, err := n.s.admin.AlterPartitionAssignments(n.s.ctx(), map[string]map[int32][]int32{topic: replicas})
+		return errors.Join(err, assigned.Error())
+	})
 
 	elect := kmsg.NewPtrElectLeadersRequest()
-	elect.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{0}}}
+	elect.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: slices.Collect(maps.Keys(want))}}
 	await(n.s.t, func() error {
 		resp, err := elect.RequestWith(n.s.ctx(), n.s.client)
 		if err != nil {
 			return err
 		}
-		return unless(n.leader(topic) == next, "node %d does not lead %s: %v", next, topic, kerr.ErrorForCode(resp.ErrorCode))
+		got := n.leaders(topic)
+		return unless(maps.Equal(got, want), "the leaders of %s are %v, want %v: %v", topic, got, want, kerr.ErrorForCode(resp.ErrorCode))
 	})
 }

@@ -80,6 +80,15 @@ func (p *process) kill() {
 	require.ErrorContains(p.t, p.signal(os.Kill), "killed")
 }
 
+func (p *process) ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // handled returns the values that the process has handled so far.
 func (p *process) handled() []string {
 	p.t.Helper()

@@ -64,6 +64,7 @@ type Claim struct {
 	Offset    int64
 	Metadata  string
 	Retention time.Duration // zero if unlimited or unknown
+	Window    int           // the most messages that come ahead of their acknowledgement; zero if unlimited
 }
 
 // Commit says that every message of a claim below Offset is settled.

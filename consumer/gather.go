@@ -124,10 +124,17 @@ func (p *partition) join(b *batch, e *entry) bool {
 	} else if d.charged == 0 {
 		p.charge(d, entrySize)
 	}
-	if len(b.parts[0]) >= min(limits.MaxMessages, cmp.Or(p.shrunk, limits.MaxMessages)) || b.bytes >= limits.MaxBytes || p.g.careful.on.Load() {
+	if len(b.parts[0]) >= p.fullBatch(limits) || b.bytes >= limits.MaxBytes || p.g.careful.on.Load() {
 		p.dispatch(b)
 	}
 	return true
+}
+
+// fullBatch returns how many messages close a batch. One takes half of the broker's
+// window at most, since it cannot fill beyond that, and so that the next can gather.
+func (p *partition) fullBatch(limits *Batch) int {
+	most := limits.MaxMessages
+	return min(most, cmp.Or(p.shrunk, most), cmp.Or((p.claim.Window+1)/2, most))
 }
 
 // pressed returns a forming batch that should not wait for messages which are

@@ -239,3 +239,16 @@ func TestMistakesWithViaAreRefusedAtStart(t *testing.T) {
 		assert.False(t, slices.ContainsFunc(chain(base).Steps()[0].Notifications, func(n errorpolicy.Notification) bool { return n.Via != nil }))
 	})
 }
+
+func TestABatchDoesNotWaitForMoreThanTheWindowLetsIn(t *testing.T) {
+	inEachAckOrder(t, func(t *testing.T, q *memory.Queues) {
+		for range 100 {
+			q.Append("T", valued("v"))
+		}
+		cfg := config(nil)
+		cfg.Batch.Handler = func(context.Context, []broker.Message) error { return nil }
+		_, end := startOn(t, q, cfg)
+		assert.Empty(t, q.Messages("T"), "with no time passed")
+		require.NoError(t, end())
+	})
+}

@@ -79,6 +79,7 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 	}
 	return queue.Subscribe(ctx, req, queue.Protocol[uint64]{
 		System: system,
+		Window: b.cfg.Prefetch,
 		Connect: func(ctx context.Context, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {
 			return b.link(ctx, req, in)
 		},

@@ -119,7 +119,7 @@ func (q *Queues) deliver(topic string) {
 
 // Subscribe implements [broker.Broker].
 func (q *Queues) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	return queue.Subscribe(ctx, req, queue.Protocol[*held]{System: q.System(), InOrder: q.InOrder, Connect: q.connect})
+	return queue.Subscribe(ctx, req, queue.Protocol[*held]{System: q.System(), Window: q.Window, InOrder: q.InOrder, Connect: q.connect})
 }
 
 func (q *Queues) connect(_ context.Context, in *queue.Inbox[*held]) (queue.Link[*held], error) {

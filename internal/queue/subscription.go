@@ -31,6 +31,9 @@ type Link[Tag any] interface {
 type Protocol[Tag any] struct {
 	System string
 
+	// Window is that of each claim.
+	Window int
+
 	// InOrder holds an acknowledgement back until all before it are sent.
 	InOrder bool
 
@@ -63,7 +66,7 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 	}
 	s := &subscription[Tag]{Protocol: p, req: req}
 	for _, topic := range Topics(req) {
-		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset})
+		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window})
 	}
 	if err := Start(ctx, s.connect); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.System, err)

@@ -61,6 +61,7 @@ var (
 func (p *process) spend(ctx context.Context, d dice, lasts time.Duration) bool {
 	if lasts == 400*ms && !p.Gentle && d.oneIn(4) && p.strikes(1, "calls that hung") {
 		if lasts = p.Drain + 3*time.Second; d.oneIn(2) {
+			p.deaf.Store(time.Now().Add(lasts).UnixNano())
 			time.Sleep(lasts)
 			return true
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/history"
 	"github.com/mulligan/mulligan/internal/history/record"
 	"github.com/mulligan/mulligan/internal/pace"
@@ -23,6 +24,9 @@ type process struct {
 	shutDown context.CancelFunc
 	sub      atomic.Pointer[subscription]
 	dead     atomic.Bool
+
+	stopping atomic.Bool  // the chain has decided to stop this run
+	deaf     atomic.Int64 // when the last call that ignores its cancellation ends, in Unix nanoseconds
 }
 
 // supervise keeps a member running until ctx ends.
@@ -57,6 +61,7 @@ func (p *process) run() error {
 			p.check(fmt.Errorf(`broken rule "end": %s has not returned within DrainTimeout and three seconds`, p.name))
 		}
 	})()
+	p.stopping.Store(false)
 	err := p.consumer.Run(p.wanted)
 	close(returned)
 	if err == nil || p.dead.Load() {
@@ -65,9 +70,9 @@ func (p *process) run() error {
 	p.log.Remark("%s returned: %v", p.name, err)
 	_, stopped := errors.AsType[*consumer.StoppedError](err)
 	switch {
-	case stopped && (errors.Is(err, errFatal) || !p.ends()):
+	case stopped && (errors.Is(err, errFatal) || p.stopping.Load()):
 		p.count("stops")
-	case errors.Is(err, consumer.ErrStuck):
+	case errors.Is(err, consumer.ErrStuck) && time.Since(time.Unix(0, p.deaf.Load())) <= p.Drain+3*time.Second:
 		p.count("runs that left a call behind")
 	case !stopped && p.BadCommits > 0 && (errors.Is(err, errPassing) || errors.Is(err, context.Canceled)):
 		p.count("last commits that failed")
@@ -90,6 +95,9 @@ func (p *process) kill(what string) {
 
 func (p *process) observe(ev consumer.Event) {
 	p.rec.Observe(ev)
+	if ev.Decision.Step != nil && ev.Decision.Action == errorpolicy.ActionStop {
+		p.stopping.Store(true) // which the checker holds against its model
+	}
 	switch ev.Kind {
 	case consumer.BreakerOpened, consumer.CarefulStarted, consumer.Backlogged, consumer.DrainExpired, consumer.BatchFailed, consumer.PassedOver:
 		if !p.dead.Load() {

@@ -68,7 +68,7 @@ func (c *conn) handshake(ctx context.Context, cfg *Config, addr string) error {
 
 	if err := c.negotiate(); err != nil {
 		if cfg.TLS == nil {
-			return fmt.Errorf("first request (does the listener need TLS?): %w", err)
+			return fmt.Errorf("first request (is the broker going down, or does the listener need TLS?): %w", err)
 		}
 		return markRefusal(fmt.Errorf("first request (does the listener need a client certificate?): %w", err))
 	}

@@ -46,7 +46,9 @@ var logFaults = append([]fault{
 	{"rebalance", false, func(p *process) { p.broker.(*memory.Broker).Rebalance(group) }},
 	{"change to a topic", true, func(p *process) {
 		b := p.broker.(*memory.Broker)
-		if !p.script.oneIn(3) {
+		// Copies would fill a new topic before its old commits are replaced, which is
+		// the loss that docs/guarantees.md owns up to.
+		if !p.script.oneIn(3) || p.movesTo(mainTopic) {
 			p.count("partitions added")
 			spans, _ := b.Spans(p.wanted, mainTopic) // the topic is there
 			b.CreateTopic(mainTopic, len(spans)+1)

@@ -164,6 +164,12 @@ func (p *plan) ends() bool {
 	})
 }
 
+func (p *plan) movesTo(topic string) bool {
+	return slices.ContainsFunc(p.Routes, func(r history.Route) bool {
+		return slices.ContainsFunc(r.Chain, func(s history.Step) bool { return s.Topic == topic })
+	})
+}
+
 func takesAll(s history.Step) bool {
 	return (s.Action == history.Move || s.Action == history.Skip) && s.Limit == 0 && s.ApplyTo == 0
 }

@@ -120,3 +120,12 @@ func (c Config) qos() byte { return byte(max(c.QoS, 0)) }
 func (c Config) expiry() time.Duration {
 	return min(max(c.SessionExpiry, 0), math.MaxUint32*time.Second)
 }
+
+// ackGap spares both ends a system call for every few messages. A small window
+// would run dry in it.
+func (c Config) ackGap() time.Duration {
+	if c.ReceiveMaximum < 1000 {
+		return 0
+	}
+	return time.Millisecond
+}

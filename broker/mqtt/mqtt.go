@@ -98,7 +98,7 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 	}
 	m := &member{Broker: b, req: req, known: make(map[string]bool)}
 	var err error
-	m.Subscription, err = queue.Subscribe(ctx, req, queue.Protocol[delivery]{System: system, Window: b.cfg.ReceiveMaximum, InOrder: true, Connect: m.connect})
+	m.Subscription, err = queue.Subscribe(ctx, req, queue.Protocol[delivery]{System: system, Window: b.cfg.ReceiveMaximum, AckGap: b.cfg.ackGap(), InOrder: true, Connect: m.connect})
 	if err != nil {
 		m.rival.forget()
 		return nil, err

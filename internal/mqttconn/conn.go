@@ -39,6 +39,7 @@ type Conn struct {
 	socket    net.Conn
 	raw       syscall.RawConn
 	in        *bufio.Reader
+	writes    bool // it has no window, so it is for publishing
 	keepAlive time.Duration
 	live      context.Context
 	end       context.CancelCauseFunc
@@ -205,6 +206,8 @@ type watched struct{ *Conn }
 
 func (w watched) Read(p []byte) (int, error) {
 	w.expectLife()
-	quickAck(w.raw)
+	if w.writes { // on one that reads, the broker's gathering is welcome
+		quickAck(w.raw)
+	}
 	return w.socket.Read(p)
 }

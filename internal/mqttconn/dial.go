@@ -55,7 +55,7 @@ type Offer struct {
 // Dial connects. ctx bounds only the call. The caller must Start the connection,
 // and in the end Close or Abort it.
 func (d *Dialer) Dial(ctx context.Context, s Session) (*Conn, error) {
-	c := &Conn{keepAlive: dialTimeout, out: new(bytes.Buffer), toSend: make(chan struct{}, 1)}
+	c := &Conn{writes: s.Window == 0, keepAlive: dialTimeout, out: new(bytes.Buffer), toSend: make(chan struct{}, 1)}
 	c.in = bufio.NewReaderSize(watched{c}, chunk)
 	c.live, c.end = context.WithCancelCause(d.Open)
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, fmt.Errorf("no answer within %v", dialTimeout))

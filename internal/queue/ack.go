@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -28,7 +29,7 @@ func (in *Inbox[Tag]) settle(claim int, offset int64) {
 
 // keepAcking sends acknowledgements as they come. While some are being sent, the
 // next gather.
-func (in *Inbox[Tag]) keepAcking() {
+func (in *Inbox[Tag]) keepAcking(gap time.Duration) {
 	var prefix, beyond []Tag
 	for {
 		var synced chan<- struct{}
@@ -52,6 +53,7 @@ func (in *Inbox[Tag]) keepAcking() {
 		if synced != nil {
 			close(synced)
 		}
+		time.Sleep(gap)
 	}
 }
 

@@ -98,9 +98,9 @@ func (t *tray[Tag]) from(offset int64) []*item[Tag] {
 	return t.items[i:]
 }
 
-func (in *Inbox[Tag]) open(link Link[Tag]) {
+func (in *Inbox[Tag]) open(link Link[Tag], ackGap time.Duration) {
 	in.link, in.opened = link, time.Now()
-	in.tasks.Go(in.keepAcking)
+	in.tasks.Go(func() { in.keepAcking(ackGap) })
 }
 
 // join starts a session, which ends with ctx or with the connection.

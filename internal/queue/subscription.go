@@ -34,6 +34,10 @@ type Protocol[Tag any] struct {
 	// Window is that of each claim.
 	Window int
 
+	// AckGap is the least time between two rounds of acknowledgements, so that more
+	// gather for each.
+	AckGap time.Duration
+
 	// InOrder holds an acknowledgement back until all before it are sent.
 	InOrder bool
 
@@ -92,7 +96,7 @@ func (s *subscription[Tag]) connect(ctx context.Context) error {
 		in.Fail(err)
 		return err
 	}
-	in.open(link)
+	in.open(link, s.AckGap)
 	s.inbox = in
 	return nil
 }

@@ -84,6 +84,24 @@ func (m *migration) awaitLedgers() {
 	})
 }
 
+// awaitFreshCommits lets each Reader commit twice under traffic. After a rebalance
+// one may still commit an offset of a partition that it has lost, which takes the
+// new owner's commit back until the next message comes.
+func (m *migration) awaitFreshCommits() {
+	m.t.Helper()
+	for range 2 {
+		ends := m.ends(m.orders)
+		await(m.t, func() error {
+			commits, err := m.commits()
+			for partition, end := range ends {
+				commit, _ := commits.Lookup(m.orders, partition)
+				err = errors.Join(err, unless(commit.At > end, "partition %d is at %d", partition, commit.At))
+			}
+			return err
+		})
+	}
+}
+
 // leftBehind returns the retry copies from the group's commits on, and those
 // places as --at takes them.
 func (m *migration) leftBehind() (numbers []int, places string) {
@@ -141,6 +159,7 @@ func TestReadersAreReplacedOneAtATimeAndRolledBack(t *testing.T) {
 			m.awaitLedgers()
 			awaitCount(t, m.charged.count()+200, m.charged.count)
 			f.roll(m.next, m.old, lead)
+			m.awaitFreshCommits()
 			total := stopTraffic()
 			m.awaitNoLag(m.orders)
 

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -44,6 +45,17 @@ type Request struct {
 
 	// Notify receives what an operator should know. It must not block.
 	Notify func(Notice)
+}
+
+// Reads returns every topic that is read, once: the sources, and then the retry topics.
+func (r Request) Reads() []string {
+	topics := slices.Clone(r.Topics)
+	for _, d := range r.Destinations {
+		if d.Retry && !slices.Contains(topics, d.Topic) {
+			topics = append(topics, d.Topic)
+		}
+	}
+	return topics
 }
 
 // Destination is a topic that a consumer may write to.

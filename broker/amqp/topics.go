@@ -122,7 +122,7 @@ func (b *Broker) HasTopic(ctx context.Context, topic string) (has bool, err erro
 
 // prepare makes sure that every queue and exchange of req exists.
 func (b *Broker) prepare(ctx context.Context, req broker.Request) error {
-	queues := queue.Topics(req)
+	queues := req.Reads()
 	for _, d := range req.Destinations {
 		if _, routed := b.cfg.Targets[d.Topic]; !routed && !slices.Contains(queues, d.Topic) {
 			queues = append(queues, d.Topic)

@@ -66,12 +66,7 @@ func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination)
 
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	s := &subscription{Broker: b, req: req, topics: slices.Clone(req.Topics), known: make(map[string]int)}
-	for _, d := range req.Destinations {
-		if d.Retry && !slices.Contains(s.topics, d.Topic) {
-			s.topics = append(s.topics, d.Topic)
-		}
-	}
+	s := &subscription{Broker: b, req: req, topics: req.Reads(), known: make(map[string]int)}
 	slices.Sort(s.topics)
 	err := briefly(ctx, func(ctx context.Context) (err error) {
 		if err = b.cluster.checkAdvertised(ctx); err == nil {

@@ -41,13 +41,7 @@ func (b *Broker) group(name string) *group {
 func (b *Broker) Subscribe(_ context.Context, req broker.Request) (broker.Subscription, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m := &member{group: b.group(req.Group), topics: slices.Clone(req.Topics)}
-	for _, d := range req.Destinations {
-		if d.Retry {
-			m.topics = append(m.topics, d.Topic)
-		}
-	}
-	return m, nil
+	return &member{group: b.group(req.Group), topics: req.Reads()}, nil
 }
 
 // Committed returns a group's committed offset in a partition, or

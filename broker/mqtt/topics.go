@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/queue"
 )
 
 const (
@@ -27,7 +26,7 @@ func checkRequest(req broker.Request) error {
 			}
 		}
 	}
-	if len(queue.Topics(req)) == 0 {
+	if len(req.Reads()) == 0 {
 		errs = append(errs, errors.New("there is no topic to read"))
 	}
 	return errors.Join(errs...)

@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -69,24 +68,13 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 		return nil, fmt.Errorf("%s: CrashGuard keeps its notes in commits, and this broker has none; turn it off", p.System)
 	}
 	s := &subscription[Tag]{Protocol: p, req: req}
-	for _, topic := range Topics(req) {
+	for _, topic := range req.Reads() {
 		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window})
 	}
 	if err := Start(ctx, s.connect); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.System, err)
 	}
 	return s, nil
-}
-
-// Topics returns what req reads: its sources, and then its retry topics.
-func Topics(req broker.Request) []string {
-	topics := slices.Clone(req.Topics)
-	for _, d := range req.Destinations {
-		if d.Retry && !slices.Contains(topics, d.Topic) {
-			topics = append(topics, d.Topic)
-		}
-	}
-	return topics
 }
 
 func (s *subscription[Tag]) connect(ctx context.Context) error {

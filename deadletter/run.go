@@ -53,7 +53,7 @@ func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, e
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	r := &runner{Plan: p, parser: p.newParser(), homes: make(map[uint64]int32), limiter: rate.NewLimiter(rate.Inf, 1)}
+	r := &runner{Plan: p, parser: p.newParser(), homes: make(map[uint64]int32)}
 	if perSecond := p.Request.Rate; perSecond > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
 	}
@@ -78,7 +78,7 @@ func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, e
 type runner struct {
 	*Plan
 	flight  *flight
-	limiter *rate.Limiter
+	limiter *rate.Limiter // nil with no Rate
 	parser  *parser
 	stamper moveheader.Stamper
 	letter  Letter
@@ -90,7 +90,7 @@ type runner struct {
 }
 
 func (r *runner) act(ctx context.Context, m *broker.Message) (err error) {
-	if r.Request.Rate > 0 {
+	if r.limiter != nil {
 		if err := r.pace(ctx); err != nil {
 			return err
 		}

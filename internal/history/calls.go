@@ -10,7 +10,7 @@ type delivery struct {
 	ripe   int64 // when it could first have been handled
 
 	lane   lane
-	before *delivery // in its lane
+	before *delivery // in its lane, but for those that this owner passed over
 
 	call    int  // its latest
 	blocks  bool // that call leaves those behind it undone
@@ -98,13 +98,7 @@ func (c *checker) began(d *delivery, ev *Event) {
 	}
 	m.busy[d.seat()] = d
 
-	for b := d.before; b != nil && !b.left && b.call != ev.Call; b = b.before {
-		if b.call != 0 || b.trouble != nil || !d.tenure.log.has(b.offset) {
-			c.broke(InOrder, []int{d.id, b.id}, "message %d starts before message %d has left their lane", d.id, b.id)
-			break
-		}
-		b.left = true // an earlier owner settled it, so this one may pass over it
-	}
+	c.checkOrder(d, ev.Call)
 	switch {
 	case d.left && d.call == 0 && !d.settled:
 		c.blame(InOrder, "starts after a later one of its lane")
@@ -115,6 +109,19 @@ func (c *checker) began(d *delivery, ev *Event) {
 	}
 	d.call = ev.Call
 	c.mayTry(d, ev)
+}
+
+// checkOrder checks that each message before d in its lane has left it or is in the
+// same call. This owner may also pass over one that an earlier owner settled. That
+// one is unlinked, or it would hide from d a failed or waiting message before it.
+func (c *checker) checkOrder(d *delivery, call int) {
+	for b := d.before; b != nil && !b.left && b.call != call; b = d.before {
+		if b.call != 0 || b.trouble != nil || !d.tenure.log.has(b.offset) {
+			c.broke(InOrder, []int{d.id, b.id}, "message %d starts before message %d has left their lane", d.id, b.id)
+			return
+		}
+		b.left, d.before = true, b.before
+	}
 }
 
 func (c *checker) returned(d *delivery, ev *Event) {

@@ -74,6 +74,30 @@ func (s *story) fail(attempt int, class Class) *story {
 	return s.begin(0, attempt).add(Returned, 0, Event{Size: 1, Outcome: Failed, Failure: Failure{Class: class}})
 }
 
+// result is what a batch handler says of one message. It fails with B.
+type result struct {
+	id      int
+	outcome Outcome
+}
+
+// batch is one call for messages that are all at their first attempt.
+func (s *story) batch(results ...result) *story {
+	s.calls++
+	for _, kind := range []Kind{Began, Returned} {
+		for i, r := range results {
+			ev := Event{Call: s.calls, Attempt: 1, Outcome: r.outcome}
+			if i == 0 {
+				ev.Size = len(results)
+			}
+			if r.outcome == Failed {
+				ev.Failure.Class = B
+			}
+			s.add(kind, r.id, ev)
+		}
+	}
+	return s
+}
+
 func (s *story) copy(topic, counts string) *story {
 	return s.add(Copying, 0, Event{Topic: topic, Record: Record{Key: 1, Failures: 1, Counts: counts}})
 }
@@ -142,6 +166,52 @@ func TestWhatThePromiseAllowsBreaksNoRule(t *testing.T) {
 		"an old commit that comes late": tell(0).note(Committing, 0).handle(0, 1).commit(1).wait(1).assign("b", 0),
 	} {
 		assert.Empty(t, s.check(spec(0)).Violations, name)
+	}
+}
+
+func TestAMessageThatAnEarlierOwnerSettledDoesNotSplitItsLane(t *testing.T) {
+	// One lane has offsets 0, 1, 3 and 4. Member a settled 1 while the copy of 0 was
+	// not yet confirmed, so member b runs 0 again and passes over 1.
+	gap := func() *story {
+		sameLane := Event{Record: Record{Key: 1}}
+		return moving().handle(1, 1).assign("b", 0).add(Read, 3, sameLane).add(Read, 4, sameLane)
+	}
+	firstFails := func() *story { return gap().batch(result{0, Failed}, result{3, Done}) }
+	moveFirst := func(s *story) *story { return s.decide(4).copy("D", "0,0,0,1") }
+
+	for name, c := range map[string]struct {
+		broken []Rule // by the last event
+		story  *story
+	}{
+		"done behind a failure, and called again": {nil, moveFirst(firstFails()).handle(3, 1)},
+		"failed behind a failure, and called again": {nil, moveFirst(gap().batch(result{0, Failed}, result{3, NotDone}, result{4, Failed})).
+			batch(result{3, Done}, result{4, Done})},
+
+		"done behind a failure, and called twice more":   {[]Rule{Repeat}, moveFirst(firstFails()).handle(3, 1).begin(3, 1)},
+		"done behind a success, and called again":        {[]Rule{Repeat}, gap().batch(result{0, Done}, result{3, Done}).begin(3, 1)},
+		"done ahead of a failure, and called again":      {[]Rule{Repeat}, gap().batch(result{0, Done}, result{3, Done}, result{4, Failed}).begin(3, 1)},
+		"done behind another lane's failure, and called": {[]Rule{Repeat}, gap().batch(result{0, Done}, result{2, Failed}, result{3, Done}).begin(3, 1)},
+		"the first failure is called with no decision":   {[]Rule{Repeat}, gap().batch(result{0, Done}, result{3, Failed}).begin(3, 1)},
+
+		"called again before the failure has left": {[]Rule{InOrder}, firstFails().begin(3, 1)},
+		"the one passed over is called after all":  {[]Rule{InOrder}, moveFirst(firstFails()).begin(1, 1)},
+		"done behind a failure, and committed": {[]Rule{Commit}, moveFirst(firstFails()).
+			to(Copied, "D").to(Publishing, "N").to(Published, "N").handle(2, 1).note(Committing, 4)},
+	} {
+		check := func(t *testing.T) {
+			var broken []Rule
+			for _, v := range c.story.check(spec(0)).Violations {
+				broken = append(broken, v.Rule)
+				assert.Equal(t, c.story.events[len(c.story.events)-1], v.At, v.Text)
+			}
+			assert.Equal(t, c.broken, broken)
+		}
+		t.Run(name, check)
+
+		for i := range c.story.events {
+			c.story.events[i].ID = 0
+		}
+		t.Run(name+", when all are copies of one message", check)
 	}
 }
 

@@ -91,12 +91,19 @@ const (
 	// Unprotected means that messages arrive which the broker will not deliver
 	// again, because their publisher asked for no guarantee.
 	Unprotected
+	// UnsafeTopic means that a topic's settings can lose or refuse what is written
+	// to it, or that they could not be read.
+	UnsafeTopic
 )
 
 var (
 	// ErrTooLarge is the cause when a broker refuses a message, or the metadata
 	// of a commit, for its size.
 	ErrTooLarge = errors.New("too large for the broker")
+
+	// ErrInvalidMessage is the cause when a broker refuses one message for what it
+	// holds, and would take others.
+	ErrInvalidMessage = errors.New("not a valid message for the broker")
 
 	// ErrRevoked is the cause when a session ends because the partitions are
 	// being assigned anew, and when a commit comes too late.

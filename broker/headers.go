@@ -67,6 +67,12 @@ const (
 	HeaderRetryRoute       = "x-retry-route"
 	HeaderRedriveCount     = "x-redrive-count"
 	HeaderRedrivenFrom     = "x-redriven-from"
+	HeaderTransformed      = "x-transformed"
+	HeaderTakenOverFrom    = "x-taken-over-from"
+
+	// HeaderMovedShort takes the place of the others in a copy that has no room
+	// for them.
+	HeaderMovedShort = "x-moved"
 )
 
 // HeaderKey carries a message's key on a broker whose protocol has none.

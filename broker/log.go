@@ -35,6 +35,30 @@ type Reader struct {
 	Idle  bool // it has no members now
 }
 
+// Inspector is a [Log] that can describe a group and a topic. An error matches
+// [errors.ErrUnsupported] if the broker does not tell this client.
+type Inspector interface {
+	Log
+
+	// DescribeGroup returns a zero Group for one that does not exist.
+	DescribeGroup(ctx context.Context, group string) (Group, error)
+
+	// IsCompacted reports whether the topic keeps only the last message of each key.
+	IsCompacted(ctx context.Context, topic string) (bool, error)
+}
+
+// Group is a consumer group at one moment.
+type Group struct {
+	Members int
+
+	// Topics are those that some member subscribes to. It is nil if there are no
+	// members, or if the broker cannot tell now, as during a rebalance.
+	Topics []string
+
+	// Commits has a claim for each partition in which the group has a commit.
+	Commits []Claim
+}
+
 // PartitionWriter is the [Writer] of a broker that has partitions.
 type PartitionWriter interface {
 	Writer

@@ -29,6 +29,7 @@ type Message struct {
 	// message before.
 	Redelivered bool
 
+	checked bool // its move headers matched its key and value when an attempt began
 	attempt int32
 	native  Native
 }

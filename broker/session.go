@@ -65,6 +65,9 @@ type Claim struct {
 	Metadata  string
 	Retention time.Duration // zero if unlimited or unknown
 	Window    int           // the most messages that come ahead of their acknowledgement; zero if unlimited
+
+	// RetentionUnknown is set if the broker deletes old messages, and did not say when.
+	RetentionUnknown bool
 }
 
 // Commit says that every message of a claim below Offset is settled.

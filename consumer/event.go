@@ -97,6 +97,9 @@ const (
 	// time, and stops doing so.
 	CarefulStarted
 	CarefulEnded
+	// UnsafeTopic: the settings of Topic can lose or refuse what is written to it,
+	// or could not be read. Err says which, and what to set.
+	UnsafeTopic
 
 	eventKinds
 )
@@ -138,6 +141,7 @@ var kinds = [eventKinds]struct {
 	BrokerUnavailable: {"BrokerUnavailable", "broker unavailable; retrying", slog.LevelWarn, ofConsumer},
 	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
 	Unprotected:       {"Unprotected", "messages arrive with no delivery guarantee; a crash or a reconnect can lose them", slog.LevelWarn, ofConsumer},
+	UnsafeTopic:       {"UnsafeTopic", "a topic's settings put messages at risk", slog.LevelWarn, ofConsumer},
 	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 

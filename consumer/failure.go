@@ -112,8 +112,9 @@ func (t *trouble) adopt(d errorpolicy.Decision) {
 // draft is what a decision will write.
 type draft struct {
 	notes   []note
-	payload *broker.Message // the message as transforms and the monitor left it, if they ran
-	was     replaced        // in payload
+	payload *broker.Message  // the message as transforms and the monitor left it, if they ran
+	was     replaced         // in payload
+	changed moveheader.Parts // by transforms
 	cause   moveheader.Cause
 }
 
@@ -138,6 +139,9 @@ func (t *trouble) prepare(dr *draft) error {
 			return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, err))
 		}
 		dr.payload = &payload
+	}
+	if dr.payload != nil {
+		dr.changed = moveheader.Changes(&t.e.Value.msg, dr.payload)
 	}
 	if step.Action == errorpolicy.ActionMove || step.Action == errorpolicy.ActionStop {
 		dr.cause = moveheader.CauseOf(t.err, g.cfg.Redact)
@@ -191,6 +195,7 @@ func (t *trouble) stamp(dr *draft) broker.Message {
 		Policy:    info.name,
 		Attempts:  t.attempts,
 		Mover:     &d.route.mover,
+		Changed:   dr.changed,
 		Addressed: info.addressed,
 	}
 	if info.outlet != own {

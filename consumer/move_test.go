@@ -105,6 +105,7 @@ func TestATransformChangesTheCopyAlone(t *testing.T) {
 		require.Equal(t, []string{"masked"}, valuesOf(dead))
 		assert.Equal(t, "1", dead[0].Headers.Get("extra"))
 		assert.True(t, dead[0].Moved())
+		assert.Equal(t, "key,value", dead[0].Headers.Get("x-transformed"))
 		assert.Equal(t, "k", string(k.Broker.Messages("T")[0].Key))
 	})
 }
@@ -172,7 +173,7 @@ func TestACopyThatIsTooLargeShedsOurHeadersInOrder(t *testing.T) {
 		1200:   "reason type policy",
 		600:    "type policy",
 		380:    "policy",
-		20:     "",
+		80:     "",
 	} {
 		consumertest.Run(t, config(panics, move("D")), func(t *testing.T, k *kit) {
 			limitSize(k, limit)
@@ -188,6 +189,8 @@ func TestACopyThatIsTooLargeShedsOurHeadersInOrder(t *testing.T) {
 			}
 			assert.Equal(t, want, strings.Join(kept, " "), "limit %d, size %d", limit, dead.Size())
 			assert.Equal(t, "1", dead.Headers.Get("own"))
+			assert.Equal(t, identity.Of(k.Broker.Messages("T")[0]), identity.Of(dead))
+			assert.Equal(t, 2, dead.Attempt())
 		})
 	}
 }

@@ -55,7 +55,7 @@ func newReporter(ctx context.Context, cfg *Config) *reporter {
 }
 
 func (r *reporter) notice(n broker.Notice) {
-	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset, broker.Unprotected: Unprotected}[n.Kind]
+	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset, broker.Unprotected: Unprotected, broker.UnsafeTopic: UnsafeTopic}[n.Kind]
 	r.emit(&Event{Kind: kind, Topic: n.Topic, Err: n.Err})
 }
 

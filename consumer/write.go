@@ -147,7 +147,10 @@ func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 			return smaller, true
 		}
 	}
-	return moveheader.Shed(m, &o.e.Value.msg, o.p.g.cfg.MessageIDHeader)
+	if smaller, dropped := moveheader.DropDetail(m); dropped != "" || moveheader.MayBeAddressed(&m) {
+		return smaller, dropped != ""
+	}
+	return moveheader.Shorten(m, o.p.g.cfg.MessageIDHeader)
 }
 
 func (o *outgoing) Done(err error) { o.written(Moved, o.step.Topic, err) }

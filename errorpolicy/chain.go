@@ -32,17 +32,18 @@ func Chain(policies ...Policy) ErrorPolicyChain {
 		r.step.Number = i + 1
 		if r.step.RetryTopic {
 			r.step.LongestWait = longestWait(r.backoff, cmp.Or(r.step.Limit, math.MaxInt))
+			r = r.mistakeIf(r.step.DeadLetter, "DeadLetter and RetryAfter are both set; a retry copy is for one group")
 		}
 		rules[i] = r
 	}
 	return ErrorPolicyChain{rules}
 }
 
-// Steps returns the chain's steps in order.
+// Steps returns a copy of the chain's steps, in order.
 func (c ErrorPolicyChain) Steps() []Step {
 	steps := make([]Step, len(c.rules))
 	for i := range c.rules {
-		steps[i] = c.rules[i].step
+		steps[i] = c.rules[i].step.Clone()
 	}
 	return steps
 }

@@ -8,6 +8,8 @@ import (
 
 // Decision is a chain's answer to one failure.
 type Decision struct {
+	// Step is the chain's own, and read-only, in the result of Decide. In a
+	// consumer's event it is a copy.
 	*Step
 
 	// Count is how often the step has now applied to the message, from 1.

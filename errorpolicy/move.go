@@ -36,8 +36,17 @@ func (p MovePolicy) OutOfOrder() MovePolicy {
 	return p
 }
 
+// DeadLetter marks the copies as dead letters, which every group that reads the
+// destination handles. It matters only if this consumer reads the destination
+// too: without it, those copies are for this consumer's group alone.
+func (p MovePolicy) DeadLetter() MovePolicy {
+	p.step.DeadLetter = true
+	return p
+}
+
 // Transform changes the copy before the move headers are added. Several run in
-// the order given.
+// the order given. A copy whose key, value or own headers were changed is marked,
+// and a redrive refuses it unless forced.
 func (p MovePolicy) Transform(change TransformFunc) MovePolicy {
 	return MovePolicy{p.withTransform(change)}
 }

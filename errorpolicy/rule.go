@@ -115,7 +115,7 @@ var refusalText = [...]string{
 	unmatched:     "ApplyTo does not match the error",
 	disagreed:     "ApplyWhen disagrees",
 	outOfTime:     "its time is spent",
-	released:      "an operator passed over it",
+	released:      "it was passed over",
 }
 
 // declines judges a failure of a message to which r has applied count times.
@@ -162,6 +162,9 @@ func (r rule) String() string {
 	}
 	if len(r.when) > 0 {
 		b.WriteString(", if ApplyWhen agrees")
+	}
+	if r.step.DeadLetter {
+		b.WriteString(", as a dead letter")
 	}
 	if len(r.step.Transforms) > 0 {
 		b.WriteString(", transformed")

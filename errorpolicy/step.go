@@ -3,6 +3,7 @@ package errorpolicy
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -26,12 +27,13 @@ func (a Action) String() string {
 }
 
 // PublishFunc builds a notification. A nil message publishes nothing, and its
-// Topic is ignored. An error is retried with backoff, unless it is
-// [Unrecoverable], which stops the consumer.
+// Topic is ignored. Its context has the consumer's ExecutionTimeout. After an
+// error or a panic the message's lane is held, and it is called again with backoff.
 type PublishFunc = func(context.Context, Failure) (*broker.Message, error)
 
 // TransformFunc changes the copy that a move writes. It gets a deep copy, and
-// the Topic that it returns is ignored. An error stops the consumer.
+// the Topic that it returns is ignored. After an error or a panic the message's
+// lane is held, and it is called again with backoff.
 type TransformFunc = func(Failure, broker.Message) (broker.Message, error)
 
 // Notification is one Publish of a policy.
@@ -41,8 +43,7 @@ type Notification struct {
 	Build PublishFunc
 }
 
-// Step is a policy in its chain, as those who carry it out need it. It is
-// read-only.
+// Step is a policy in its chain, as those who carry it out need it.
 type Step struct {
 	Number      int // from 1; 0 is the Stop that follows every chain
 	Action      Action
@@ -55,9 +56,17 @@ type Step struct {
 	RetryTopic  bool          // the move has RetryAfter
 	LongestWait time.Duration // of RetryAfter, if it is one of this package's backoffs
 	OutOfOrder  bool
+	DeadLetter  bool
 	Transforms  []TransformFunc
 
 	Notifications []Notification
+}
+
+// Clone returns a copy that shares no memory with s.
+func (s *Step) Clone() Step {
+	c := *s
+	c.Transforms, c.Notifications = slices.Clone(s.Transforms), slices.Clone(s.Notifications)
+	return c
 }
 
 // String names the step, as in "step 2 (Retry)".

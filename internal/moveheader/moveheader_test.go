@@ -106,3 +106,54 @@ func FuzzHeaders(f *testing.F) {
 		require.Equal(t, identity.Of(m), identity.Of(stamp(m)))
 	})
 }
+
+func TestTheShortHeaderKeepsTheOriginAndTheIdentity(t *testing.T) {
+	for name, source := range map[string]broker.Message{
+		"from a log":   {Topic: "T", Partition: 3, Offset: 9, Time: time.UnixMilli(1234), Value: []byte("v")},
+		"from a queue": {Topic: "T", Partition: broker.NoPartition, Value: []byte("v")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source.Headers = broker.Headers{{Key: "own", Value: []byte("1")}}
+			full := stamp(source)
+			short, ok := moveheader.Shorten(full, "x-message-id")
+			require.True(t, ok)
+			assert.Less(t, short.Size(), 90)
+			_, again := moveheader.Shorten(short, "x-message-id")
+			assert.False(t, again)
+
+			expanded := short
+			moveheader.Expand(&expanded, "x-message-id")
+			for _, m := range []broker.Message{short, expanded} {
+				assert.Equal(t, source.Position(), m.Origin())
+				assert.Equal(t, identity.Of(full), identity.Of(m))
+				assert.Equal(t, 8, m.Attempt())
+			}
+			for _, h := range expanded.Headers {
+				assert.Equal(t, full.Headers.Get(h.Key), string(h.Value), h.Key)
+			}
+			assert.Equal(t, full.Headers.Get("x-message-id"), expanded.Headers.Get("x-message-id"))
+			assert.Equal(t, "g", expanded.Headers.Get("x-retry-group"))
+
+			short.Value = []byte("another message")
+			assert.False(t, short.Moved())
+		})
+	}
+}
+
+func TestChangesNamesWhatAHandlerWouldMiss(t *testing.T) {
+	source := broker.Message{Key: []byte{}, Value: []byte("v"), Headers: broker.Headers{{Key: "a", Value: []byte("1")}, {Key: "x-failure-reason"}}}
+	for _, row := range []struct {
+		want   string
+		change func(*broker.Message)
+	}{
+		{"", func(m *broker.Message) { m.Headers = m.Headers.With("added", nil).Without("x-failure-reason") }},
+		{"key", func(m *broker.Message) { m.Key = nil }},
+		{"value", func(m *broker.Message) { m.Value[0] = '*' }},
+		{"headers", func(m *broker.Message) { m.Headers[0].Value[0] = '*' }},
+		{"value,headers", func(m *broker.Message) { m.Value, m.Headers = nil, nil }},
+	} {
+		copied := source.Clone()
+		row.change(&copied)
+		assert.Equal(t, row.want, moveheader.Changes(&source, &copied).String())
+	}
+}

@@ -28,6 +28,9 @@ type Move struct {
 
 	// From is the system of the source's broker, if the copy goes to another.
 	From string
+
+	// Changed is what transforms changed in this move.
+	Changed Parts
 }
 
 // Mover is a route of a consumer.
@@ -36,27 +39,6 @@ type Mover struct {
 	Topics      []string
 	Fingerprint string // of the group and the chain
 	IDHeader    string
-}
-
-// Shed returns a copy of source with less of what Stamp gave it, if it can spare
-// any. An addressed copy keeps its counts and address, or it would circle for ever.
-func Shed(m broker.Message, source *broker.Message, idHeader string) (broker.Message, bool) {
-	for _, key := range []string{broker.HeaderFailureStack, broker.HeaderFailureReason, broker.HeaderFailureType} {
-		if _, ok := m.Headers.Lookup(key); ok {
-			m.Headers = m.Headers.Without(key)
-			return m, true
-		}
-	}
-	if MayBeAddressed(&m) {
-		return m, false
-	}
-	before := len(m.Headers)
-	madeID := identity.FromHeader(*source, idHeader)
-	_, hadID := source.Headers.Lookup(idHeader)
-	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h broker.Header) bool {
-		return Ours(h.Key) || !hadID && h.Key == idHeader && (madeID == "" || string(h.Value) == madeID)
-	})
-	return m, len(m.Headers) < before
 }
 
 // Stamper adds move headers to copies. It reuses its memory, so a result is
@@ -141,7 +123,7 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 	origin := source.Origin()
 	s.addPlace(origin, source.OriginTime())
 
-	group, readIn := mv.Mover.Group, source.Topic
+	group, readIn, changed := mv.Mover.Group, source.Topic, mv.Changed
 	if source.Moved() {
 		if _, retried := source.Headers.Lookup(broker.HeaderRetryAt); retried && MayBeAddressed(source) {
 			readIn = cmp.Or(source.Headers.Get(broker.HeaderFailureTopic), origin.Topic)
@@ -151,7 +133,9 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 		}
 		s.addText(broker.HeaderRedriveCount, source.Headers.Get(broker.HeaderRedriveCount))
 		s.addText(broker.HeaderRedrivenFrom, source.Headers.Get(broker.HeaderRedrivenFrom))
+		changed |= parseParts(source.Headers.Get(broker.HeaderTransformed))
 	}
+	s.addText(broker.HeaderTransformed, changed.String())
 	s.addText(broker.HeaderSourceGroup, group)
 
 	// A redrive goes to whoever failed last, who is mostly the first too.
@@ -237,7 +221,8 @@ func Ours(key string) bool {
 		broker.HeaderSourceOffset, broker.HeaderSourceTimestamp, broker.HeaderSourceGroup,
 		broker.HeaderMovedTo, broker.HeaderMovedChecksum, broker.HeaderPolicyAttempts,
 		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute,
-		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderFailureTopic, broker.HeaderFailureGroup, broker.HeaderFailureSystem:
+		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderFailureTopic, broker.HeaderFailureGroup,
+		broker.HeaderFailureSystem, broker.HeaderTransformed, broker.HeaderTakenOverFrom, broker.HeaderMovedShort:
 		return true
 	}
 	return false

@@ -44,18 +44,20 @@ type Inspector interface {
 	DescribeGroup(ctx context.Context, group string) (Group, error)
 
 	// IsCompacted reports whether the topic keeps only the last message of each key.
+	// The error for a missing topic matches [ErrNoTopic].
 	IsCompacted(ctx context.Context, topic string) (bool, error)
 }
 
 // Group is a consumer group at one moment.
 type Group struct {
-	Members int
+	Members int // at least 1 if the broker cannot tell
 
 	// Topics are those that some member subscribes to. It is nil if there are no
 	// members, or if the broker cannot tell now, as during a rebalance.
 	Topics []string
 
 	// Commits has a claim for each partition in which the group has a commit.
+	// Only their topics, partitions, offsets and metadata are set.
 	Commits []Claim
 }
 

@@ -1,6 +1,7 @@
 // Package brokertest checks that a broker keeps the promises that package
 // consumer relies on. There are no opt-outs: every broker passes the common rules,
 // and then those of a [broker.Log] if it is one, or else those of a [broker.Acker].
+// A [broker.Inspector] passes the rules of that too.
 package brokertest
 
 import (
@@ -39,8 +40,12 @@ const patience = 30 * time.Second
 func Run(t *testing.T, newFixture func(t *testing.T) Fixture) {
 	t.Helper()
 	all := slices.Concat(rules, ackRules)
-	if _, ok := newFixture(t).Broker.(broker.Log); ok {
+	b := newFixture(t).Broker
+	if _, ok := b.(broker.Log); ok {
 		all = slices.Concat(rules, offsetRules, logRules)
+	}
+	if _, ok := b.(broker.Inspector); ok {
+		all = append(all, inspectorRules...)
 	}
 	for _, rule := range all {
 		t.Run(rule.name, func(t *testing.T) {

@@ -38,6 +38,8 @@ var versions = map[protocol.ApiKey]struct{ min, max int16 }{
 	protocol.LeaveGroup: {0, 0},
 }
 
+var errNoVersion = errors.New("the broker supports no version of this request that this client speaks")
+
 var errNotKafka = errors.New("the answer is not Kafka's protocol; check the port, and whether the listener needs TLS")
 
 // conn is a connection to one broker, for one request at a time.
@@ -59,7 +61,7 @@ type conn struct {
 func (c *conn) send(req protocol.Message, tail ...byte) (version int16, size int, err error) {
 	version, ok := c.versions[req.ApiKey()]
 	if !ok {
-		return 0, 0, final("the broker supports no version of %v that this client speaks", req.ApiKey())
+		return 0, 0, final("%v: %w", req.ApiKey(), errNoVersion)
 	}
 	c.lastID++
 	c.request.Reset()

@@ -31,6 +31,20 @@ func hasCode(err error, codes ...kafkago.Error) bool {
 	return false
 }
 
+// denied reports whether this client lacks a permission.
+func denied(err error) bool {
+	return hasCode(err, kafkago.TopicAuthorizationFailed, kafkago.GroupAuthorizationFailed, kafkago.ClusterAuthorizationFailed)
+}
+
+// markUnsupported makes err match [errors.ErrUnsupported] if it says that the
+// cluster will not answer this client's request.
+func markUnsupported(err error) error {
+	if denied(err) || errors.Is(err, errNoVersion) {
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	return err
+}
+
 // finalError is a failure that trying again cannot cure.
 type finalError struct{ error }
 

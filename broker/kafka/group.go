@@ -20,6 +20,9 @@ import (
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
+// consumerProtocolType sets groups of consumers apart from those of Kafka Connect and others.
+const consumerProtocolType = "consumer"
+
 // subscription is a member of a group, by Kafka's classic, eager protocol.
 type subscription struct {
 	*Broker
@@ -116,7 +119,7 @@ func (s *subscription) join(ctx context.Context) error {
 			MemberID:           s.memberID,
 			SessionTimeoutMS:   milliseconds(s.cfg.SessionTimeout),
 			RebalanceTimeoutMS: milliseconds(s.cfg.RebalanceTimeout),
-			ProtocolType:       "consumer",
+			ProtocolType:       consumerProtocolType,
 			Protocols:          protocols,
 		}, func(res *joingroup.Response) int16 { return res.ErrorCode })
 		if !hasCode(err, kafkago.MemberIDRequired) {
@@ -196,14 +199,11 @@ func (s *subscription) claims(ctx context.Context, assignment []byte) ([]broker.
 func coordinate[Response protocol.Message](ctx context.Context, s *subscription, timeout time.Duration, req protocol.Message, code func(Response) int16) (res Response, err error) {
 	addr := s.coordinator.Load()
 	if addr == nil {
-		found, err := askAny[*findcoordinator.Response](ctx, s.cluster, &findcoordinator.Request{Key: s.req.Group})
-		if err == nil {
-			err = codeError(found.ErrorCode, "")
-		}
+		found, err := s.findCoordinator(ctx, s.req.Group)
 		if err != nil {
-			return res, fmt.Errorf("find the coordinator: %w", err)
+			return res, err
 		}
-		addr = new(address(found.Host, found.Port))
+		addr = &found
 		s.coordinator.Store(addr)
 	}
 	if res, err = callWithin[Response](ctx, s.conns, *addr, timeout, req); err == nil {
@@ -213,4 +213,15 @@ func coordinate[Response protocol.Message](ctx context.Context, s *subscription,
 		s.coordinator.CompareAndSwap(addr, nil)
 	}
 	return res, err
+}
+
+func (b *Broker) findCoordinator(ctx context.Context, group string) (addr string, err error) {
+	found, err := askAny[*findcoordinator.Response](ctx, b.cluster, &findcoordinator.Request{Key: group})
+	if err == nil {
+		err = codeError(found.ErrorCode, "")
+	}
+	if err != nil {
+		return "", fmt.Errorf("find the coordinator: %w", err)
+	}
+	return address(found.Host, found.Port), nil
 }

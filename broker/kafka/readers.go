@@ -3,12 +3,9 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
-	"github.com/segmentio/kafka-go/protocol/describegroups"
-	"github.com/segmentio/kafka-go/protocol/listgroups"
 	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 	"golang.org/x/sync/errgroup"
 
@@ -29,15 +26,14 @@ func (b *Broker) Readers(ctx context.Context, topics []string) (readers map[stri
 			if len(read) == 0 {
 				return err
 			}
-			described, err := call[*describegroups.Response](ctx, b.conns, coordinator, &describegroups.Request{Groups: []string{group}})
+			members, _, err := b.members(ctx, coordinator, group)
 			if err != nil {
 				return err
 			}
-			idle := len(described.Groups) == 1 && described.Groups[0].GroupState == "Empty"
 			mu.Lock()
 			defer mu.Unlock()
 			for _, topic := range read {
-				readers[topic] = append(readers[topic], broker.Reader{Group: group, Idle: idle})
+				readers[topic] = append(readers[topic], broker.Reader{Group: group, Idle: members == 0})
 			}
 			return nil
 		})
@@ -45,7 +41,7 @@ func (b *Broker) Readers(ctx context.Context, topics []string) (readers map[stri
 	for _, groups := range readers {
 		slices.SortFunc(groups, func(a, b broker.Reader) int { return cmp.Compare(a.Group, b.Group) })
 	}
-	return readers, err
+	return readers, markUnsupported(err)
 }
 
 // eachGroup calls visit for every group, a few at a time.
@@ -53,16 +49,13 @@ func (b *Broker) eachGroup(ctx context.Context, visit func(ctx context.Context, 
 	visits, ctx := errgroup.WithContext(ctx)
 	visits.SetLimit(maxRepairs)
 	for _, addr := range b.cluster.view.Load().brokers {
-		res, err := call[*listgroups.Response](ctx, b.conns, addr, new(listgroups.Request))
-		if err == nil {
-			err = codeError(res.ErrorCode, "")
-		}
+		groups, err := b.listGroups(ctx, addr)
 		if err != nil {
-			visits.Go(func() error { return fmt.Errorf("list the groups: %w", err) })
+			visits.Go(func() error { return err })
 			break
 		}
-		for _, g := range res.Groups {
-			visits.Go(func() error { return visit(ctx, addr, g.GroupID) })
+		for _, group := range groups {
+			visits.Go(func() error { return visit(ctx, addr, group) })
 		}
 	}
 	return visits.Wait()
@@ -70,22 +63,17 @@ func (b *Broker) eachGroup(ctx context.Context, visit func(ctx context.Context, 
 
 // committedIn returns those of topics in which group has a commit.
 func (b *Broker) committedIn(ctx context.Context, coordinator, group string, topics []string) ([]string, error) {
-	req := &offsetfetch.Request{GroupID: group, Topics: []offsetfetch.RequestTopic{}}
+	asked := []offsetfetch.RequestTopic{}
 	for _, topic := range topics {
-		req.Topics = append(req.Topics, offsetfetch.RequestTopic{Name: topic, PartitionIndexes: partitionsOf(b.cluster.partitions(topic))})
+		asked = append(asked, offsetfetch.RequestTopic{Name: topic, PartitionIndexes: partitionsOf(b.cluster.partitions(topic))})
 	}
-	res, err := call[*offsetfetch.Response](ctx, b.conns, coordinator, req)
-	if err != nil {
+	commits, err := b.commits(ctx, coordinator, group, asked)
+	if err != nil && !denied(err) {
 		return nil, err
 	}
-	if err := codeError(res.ErrorCode, ""); err != nil && passing(err) {
-		return nil, fmt.Errorf("read the commits of group %q: %w", group, err)
-	}
 	var read []string
-	for _, t := range res.Topics {
-		if slices.ContainsFunc(t.Partitions, func(p offsetfetch.ResponsePartition) bool { return p.ErrorCode == 0 && p.CommittedOffset >= 0 }) {
-			read = append(read, t.Name)
-		}
+	for _, c := range commits {
+		read = append(read, c.Topic)
 	}
-	return read, nil
+	return slices.Compact(read), nil
 }

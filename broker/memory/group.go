@@ -25,7 +25,8 @@ type group struct {
 type member struct {
 	*group
 	topics  []string
-	joining context.Context // set while it waits for an assignment
+	notify  func(broker.Notice) // may be nil
+	joining context.Context     // set while it waits for an assignment
 	session *session
 	crashed bool
 }
@@ -41,7 +42,7 @@ func (b *Broker) group(name string) *group {
 func (b *Broker) Subscribe(_ context.Context, req broker.Request) (broker.Subscription, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return &member{group: b.group(req.Group), topics: req.Reads()}, nil
+	return &member{group: b.group(req.Group), topics: req.Reads(), notify: req.Notify}, nil
 }
 
 // Committed returns a group's committed offset in a partition, or
@@ -58,7 +59,7 @@ func (b *Broker) Lag(group, topic string) int {
 	defer b.mu.Unlock()
 	lag := 0
 	for partition, log := range b.topic(topic).logs {
-		lag += len(log) - int(b.group(group).commits[partitionID{topic, partition}].Offset)
+		lag += int(log.end() - max(log.start, b.group(group).commits[partitionID{topic, partition}].Offset))
 	}
 	return lag
 }
@@ -94,6 +95,19 @@ func (g *group) claim(id partitionID) broker.Claim {
 	return c
 }
 
+// subscribed returns the members' topics, or nil during a rebalance, as Kafka does.
+func (g *group) subscribed() []string {
+	var topics []string
+	for _, m := range g.members {
+		if m.joining != nil || m.session.live.Err() != nil {
+			return nil
+		}
+		topics = append(topics, m.topics...)
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
 // rebalance asks the members to join, and assigns once all have.
 func (g *group) rebalance() {
 	readers := make(map[string][]*member)
@@ -120,7 +134,7 @@ func (g *group) rebalance() {
 		}
 	}
 	for _, m := range g.members {
-		m.session, m.joining = newSession(m.joining, g, claims[m]), nil
+		m.session, m.joining = newSession(m.joining, g, claims[m], m.notify), nil
 	}
 	g.b.changed.Broadcast()
 }

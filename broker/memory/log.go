@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,7 +10,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 )
 
-var _ broker.Log = (*Broker)(nil)
+var _ broker.Inspector = (*Broker)(nil)
 
 // HasTopic implements [broker.Broker].
 func (b *Broker) HasTopic(_ context.Context, topic string) (bool, error) {
@@ -27,7 +28,7 @@ func (b *Broker) Spans(_ context.Context, topic string) ([]broker.Span, error) {
 	}
 	var spans []broker.Span
 	for partition, log := range b.topics[topic].logs {
-		spans = append(spans, broker.Span{Partition: partition, End: int64(len(log))})
+		spans = append(spans, broker.Span{Partition: partition, Start: log.start, End: log.end()})
 	}
 	return spans, nil
 }
@@ -39,13 +40,14 @@ func (b *Broker) Read(ctx context.Context, topic string, spans []broker.Span, ea
 	b.mu.Unlock()
 	var m broker.Message
 	for _, span := range spans {
-		if span.Partition >= len(logs) || span.End > int64(len(logs[span.Partition])) {
+		if span.Partition >= len(logs) || span.End > logs[span.Partition].end() {
 			return fmt.Errorf("topic %q does not reach %d/%d", topic, span.Partition, span.End-1)
 		}
-		for _, m = range logs[span.Partition][min(span.Start, span.End):span.End] {
+		for _, stored := range logs[span.Partition].between(span.Start, span.End) {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
+			m = stored.Clone()
 			if err := each(&m); err != nil {
 				return err
 			}
@@ -68,6 +70,34 @@ func (b *Broker) Readers(_ context.Context, topics []string) (map[string][]broke
 		}
 	}
 	return readers, nil
+}
+
+// DescribeGroup implements [broker.Inspector].
+func (b *Broker) DescribeGroup(_ context.Context, name string) (broker.Group, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	g := b.groups[name]
+	if g == nil {
+		return broker.Group{}, nil
+	}
+	described := broker.Group{Members: len(g.members), Topics: g.subscribed()}
+	for id, c := range g.commits {
+		described.Commits = append(described.Commits, broker.Claim{Topic: id.topic, Partition: id.partition, Offset: c.Offset, Metadata: c.Metadata})
+	}
+	slices.SortFunc(described.Commits, func(a, b broker.Claim) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return described, nil
+}
+
+// IsCompacted implements [broker.Inspector]. See [Broker.SetCompacted].
+func (b *Broker) IsCompacted(_ context.Context, topic string) (bool, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.topics[topic] == nil {
+		return false, fmt.Errorf("%w: %q", broker.ErrNoTopic, topic)
+	}
+	return b.topics[topic].compacted, nil
 }
 
 // PrepareJournal implements [broker.Log].

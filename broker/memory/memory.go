@@ -1,7 +1,7 @@
 // Package memory is a broker that lives in the process, for tests.
 //
-// [Broker] has Kafka's shape: topics with partitions that keep every message for
-// ever, and groups that rebalance. [Queues] has that of RabbitMQ or MQTT. Both wait
+// [Broker] has Kafka's shape: topics with partitions that keep their messages, and
+// groups that rebalance. [Queues] has that of RabbitMQ or MQTT. Both wait
 // only on channels, timers and sync.Cond, so they run in virtual time inside a
 // testing/synctest bubble.
 package memory
@@ -30,9 +30,24 @@ type Broker struct {
 var _ broker.Broker = (*Broker)(nil)
 
 type topic struct {
-	logs      [][]broker.Message
+	logs      []partitionLog
 	keyless   int
 	retention time.Duration
+	compacted bool
+}
+
+// partitionLog is a partition's messages. None of them changes once it is stored.
+type partitionLog struct {
+	start    int64
+	messages []broker.Message
+}
+
+func (l partitionLog) end() int64 { return l.start + int64(len(l.messages)) }
+
+// between returns what is left of the offsets from start up to, and without, end.
+func (l partitionLog) between(start, end int64) []broker.Message {
+	end = max(end, l.start)
+	return l.messages[min(max(start, l.start), end)-l.start : end-l.start]
 }
 
 // New returns an empty broker.
@@ -44,7 +59,7 @@ func New() *Broker {
 
 func (b *Broker) topic(name string) *topic {
 	if b.topics[name] == nil {
-		b.topics[name] = &topic{logs: make([][]broker.Message, 1)}
+		b.topics[name] = &topic{logs: make([]partitionLog, 1)}
 	}
 	return b.topics[name]
 }
@@ -55,7 +70,7 @@ func (b *Broker) CreateTopic(name string, partitions int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for t := b.topic(name); len(t.logs) < partitions; {
-		t.logs = append(t.logs, nil)
+		t.logs = append(t.logs, partitionLog{})
 	}
 	for _, g := range b.groups {
 		if slices.ContainsFunc(g.members, func(m *member) bool { return slices.Contains(m.topics, name) }) {
@@ -88,6 +103,31 @@ func (b *Broker) SetRetention(topic string, retention time.Duration) {
 	b.topic(topic).retention = retention
 }
 
+// EnforceRetention deletes, from the start of each partition of a topic, the
+// messages whose Time is further back than [Broker.SetRetention] allows. It stops
+// at the first that is not. A member that then fetches a deleted offset goes on
+// from the first that is left, with a [broker.OffsetReset] notice.
+func (b *Broker) EnforceRetention(topic string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t := b.topic(topic)
+	if t.retention <= 0 {
+		return
+	}
+	for i := range t.logs {
+		for log := &t.logs[i]; len(log.messages) > 0 && time.Since(log.messages[0].Time) > t.retention; {
+			log.start, log.messages = log.start+1, log.messages[1:]
+		}
+	}
+}
+
+// SetCompacted sets what [Broker.IsCompacted] says of a topic. Nothing is deleted.
+func (b *Broker) SetCompacted(topic string, compacted bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.topic(topic).compacted = compacted
+}
+
 // Append stores copies of messages in a topic at once. Each goes to the
 // partition of its key; those with no key go round the partitions in turn. One
 // with no Time is stamped now.
@@ -108,11 +148,11 @@ func (b *Broker) appendTo(topic string, named int, messages ...broker.Message) {
 			t.keyless++
 		}
 		m = m.Clone().WithAttempt(0)
-		m.Topic, m.Partition, m.Offset = topic, partition, int64(len(t.logs[partition]))
+		m.Topic, m.Partition, m.Offset = topic, partition, t.logs[partition].end()
 		if m.Time.IsZero() {
 			m.Time = time.Now()
 		}
-		t.logs[partition] = append(t.logs[partition], m)
+		t.logs[partition].messages = append(t.logs[partition].messages, m)
 	}
 	b.changed.Broadcast()
 }
@@ -122,7 +162,11 @@ func (b *Broker) appendTo(topic string, named int, messages ...broker.Message) {
 func (b *Broker) Messages(topic string) []broker.Message {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.Concat(b.topic(topic).logs...)
+	var all []broker.Message
+	for _, log := range b.topic(topic).logs {
+		all = append(all, log.messages...)
+	}
+	return all
 }
 
 // FailWrites has fault judge each try at a write; nil lets all through again. An

@@ -119,7 +119,11 @@ func (q *Queues) deliver(topic string) {
 
 // Subscribe implements [broker.Broker].
 func (q *Queues) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	return queue.Subscribe(ctx, req, queue.Protocol[*held]{System: q.System(), Window: q.Window, InOrder: q.InOrder, Connect: q.connect})
+	sub, err := queue.Subscribe(ctx, req, queue.Protocol[*held]{System: q.System(), Window: q.Window, InOrder: q.InOrder, Connect: q.connect})
+	if err != nil {
+		return nil, err
+	}
+	return copyingSubscription{sub}, nil
 }
 
 func (q *Queues) connect(_ context.Context, in *queue.Inbox[*held]) (queue.Link[*held], error) {

@@ -24,6 +24,7 @@ const (
 type session struct {
 	*group
 	claims  []broker.Claim
+	notify  func(broker.Notice) // may be nil
 	live    context.Context
 	cancel  context.CancelCauseFunc
 	serving sync.WaitGroup
@@ -41,8 +42,8 @@ type fetch struct {
 	deliver  func(broker.Fetched)
 }
 
-func newSession(ctx context.Context, g *group, claims []broker.Claim) *session {
-	s := &session{group: g, claims: claims, answered: make([]bool, len(claims))}
+func newSession(ctx context.Context, g *group, claims []broker.Claim, notify func(broker.Notice)) *session {
+	s := &session{group: g, claims: claims, notify: notify, answered: make([]bool, len(claims))}
 	s.live, s.cancel = context.WithCancelCause(ctx)
 	s.serving.Go(s.serve)
 	return s
@@ -59,11 +60,11 @@ func (s *session) end() {
 func (s *session) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
 	s.b.mu.Lock()
 	defer s.b.mu.Unlock()
-	s.fetches = append(s.fetches, fetch{claim, max(offset, 0), maxBytes, deliver})
+	s.fetches = append(s.fetches, fetch{claim, offset, maxBytes, deliver})
 	s.b.changed.Broadcast()
 }
 
-func (s *session) log(claim int) []broker.Message {
+func (s *session) log(claim int) partitionLog {
 	c := s.claims[claim]
 	return s.b.topic(c.Topic).logs[c.Partition]
 }
@@ -86,38 +87,37 @@ func (s *session) serve() {
 	var i int
 	for s.b.await(s.live, func() bool {
 		i = slices.IndexFunc(s.fetches, func(f fetch) bool {
-			return !s.answered[f.claim] || f.maxBytes == 0 || f.offset < int64(len(s.log(f.claim)))
+			return !s.answered[f.claim] || f.maxBytes == 0 || max(f.offset, 0) < s.log(f.claim).end()
 		})
 		return i >= 0
 	}) {
 		f := s.fetches[i]
 		s.fetches, s.answered[f.claim] = slices.Delete(s.fetches, i, i+1), true
 		log := s.log(f.claim)
-		batch := broker.Fetched{From: f.offset, Next: f.offset, End: int64(len(log))}
-		for ; batch.Next < batch.End && f.maxBytes > 0; batch.Next++ {
-			size := log[batch.Next].Size() + framing
-			if batch.Bytes > 0 && batch.Bytes+size > f.maxBytes {
-				break
-			}
-			batch.Bytes += size
-		}
-		if batch.Next > batch.From {
-			batch.Messages = &cursor{log[batch.From:batch.Next]}
-		}
 		s.b.mu.Unlock()
-		f.deliver(batch)
+		s.answer(f, log)
 		s.b.mu.Lock()
 	}
 }
 
-type cursor struct{ left []broker.Message }
-
-func (c *cursor) Next(m *broker.Message) (bool, error) {
-	if len(c.left) == 0 {
-		return false, nil
+func (s *session) answer(f fetch, log partitionLog) {
+	from := max(f.offset, log.start)
+	if c := s.claims[f.claim]; f.offset >= 0 && f.offset < from && s.notify != nil {
+		err := fmt.Errorf("%s/%d: offset %d is outside the log, which holds %d to %d; resuming at %d", c.Topic, c.Partition, f.offset, from, log.end(), from)
+		s.notify(broker.Notice{Kind: broker.OffsetReset, Topic: c.Topic, Err: err})
 	}
-	*m, c.left = c.left[0], c.left[1:]
-	return true, nil
+	batch := broker.Fetched{From: from, Next: from, End: log.end()}
+	for ; batch.Next < batch.End && f.maxBytes > 0; batch.Next++ {
+		size := log.messages[batch.Next-log.start].Size() + framing
+		if batch.Bytes > 0 && batch.Bytes+size > f.maxBytes {
+			break
+		}
+		batch.Bytes += size
+	}
+	if batch.Next > batch.From {
+		batch.Messages = newCursor(log.between(batch.From, batch.Next))
+	}
+	f.deliver(batch)
 }
 
 func (s *session) Commit(_ context.Context, commits []broker.Commit) error {

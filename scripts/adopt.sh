@@ -95,8 +95,7 @@ install_from_archive() (
 )
 
 build_the_readmes_program() {
-	awk '/^```/ { if (whole) exit; fenced = /^```go/; next } fenced && /^package main/ { whole = 1 } whole' "$root/README.md" >main.go
-	[[ -s main.go ]] || die "README.md has no Go block with a package main"
+	"$root/scripts/readme-program.sh" "$root/README.md" >main.go
 	typed 'go mod init billing'
 	typed 'GOPRIVATE=github.com/mulligan go get github.com/mulligan/mulligan@main'
 	typed 'go mod tidy'

@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # scripts/compat.sh takes the last release from the history
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod

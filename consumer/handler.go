@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"reflect"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -40,13 +40,18 @@ func JSON[T any](handle func(context.Context, broker.Message, T) error) Handler 
 
 // DecodeJSON reads the message's value with encoding/json. A value that does not
 // parse and a tombstone are unrecoverable failures.
+//
+// The error's text gives the kind of fault, the field and the byte offset, and
+// never quotes the value. It wraps the error of encoding/json or of a custom
+// unmarshaler, which may. To find which custom unmarshaler failed, DecodeJSON calls
+// them again.
 func DecodeJSON[T any](_ context.Context, m broker.Message) (T, error) {
 	var value T
 	if m.Value == nil {
 		return value, errorpolicy.Unrecoverable(ErrTombstone)
 	}
 	if err := json.Unmarshal(m.Value, &value); err != nil {
-		return value, errorpolicy.Unrecoverable(fmt.Errorf("decode JSON: %w", err))
+		return value, errorpolicy.Unrecoverable(newJSONError(err, reflect.TypeFor[T](), m.Value))
 	}
 	return value, nil
 }

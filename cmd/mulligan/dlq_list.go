@@ -15,6 +15,7 @@ import (
 func dlqList() *cobra.Command {
 	var j dlqJob
 	var limit int
+	var mask masking
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List letters, the newest first",
@@ -23,21 +24,23 @@ that the filters choose, whole, in the order of each partition.`,
 	}
 	countFlag(cmd, &limit, "limit", "show the `n` newest letters (default 50, or all with --json)")
 	j.filters.registerState(cmd)
+	mask.register(cmd)
 	return j.attach(cmd, func(cmd *cobra.Command, _ []string) error {
+		defer mask.remark(j.screen)
 		if j.json && limit == 0 {
-			return j.export(cmd.Context())
+			return j.export(cmd.Context(), &mask)
 		}
-		return j.list(cmd.Context(), cmp.Or(limit, defaultRows))
+		return j.list(cmd.Context(), cmp.Or(limit, defaultRows), &mask)
 	})
 }
 
-func (j *dlqJob) list(ctx context.Context, limit int) error {
+func (j *dlqJob) list(ctx context.Context, limit int, mask *masking) error {
 	rows, shown := [][]string{{"AT", "FAILED", "STATE", "CAUSE", "SOURCE", "KEY", "ERROR"}}, 0
 	list, err := j.topic.List(ctx, openByDefault(j.filter), limit, j.progress("Reading"), func(l *deadletter.Letter) error {
 		if shown++; shown == 1 {
 			j.endBar()
 		}
-		if j.json {
+		if l = mask.letter(l); j.json {
 			return j.printJSON(newLetterJSON(l))
 		}
 		at := fmt.Sprintf("%d/%d", l.Message.Partition, l.Message.Offset)
@@ -64,24 +67,33 @@ func (j *dlqJob) list(ctx context.Context, limit int) error {
 }
 
 // export prints each letter as it is read, and so keeps none.
-func (j *dlqJob) export(ctx context.Context) error {
+func (j *dlqJob) export(ctx context.Context, mask *masking) error {
 	var progress deadletter.Progress
 	if j.width == 0 { // or the bar would be drawn among the lines
 		progress = j.progress("Reading")
 	}
-	states, anyState := openByDefault(j.filter).States, j.filter
-	anyState.States = nil
-	total, leftOut := 0, make(map[deadletter.State]int)
-	if err := j.topic.Scan(ctx, anyState, progress, func(l *deadletter.Letter) error {
-		if !slices.Contains(states, l.State) {
-			leftOut[l.State]++
-			return nil
-		}
+	total := 0
+	leftOut, err := j.scan(ctx, progress, func(l *deadletter.Letter) error {
 		total++
-		return j.printJSON(newLetterJSON(l))
-	}); err != nil {
+		return j.printJSON(newLetterJSON(mask.letter(l)))
+	})
+	if err != nil {
 		return err
 	}
 	j.remark("%s.", counted(total, "letter"))
 	return j.remarkLeftOut(ctx, leftOut)
+}
+
+// scan calls each with the letters that the filters choose, and counts those that
+// are left out for their state alone.
+func (j *dlqJob) scan(ctx context.Context, progress deadletter.Progress, each func(*deadletter.Letter) error) (leftOut map[deadletter.State]int, err error) {
+	states, anyState := openByDefault(j.filter).States, j.filter
+	anyState.States, leftOut = nil, make(map[deadletter.State]int)
+	return leftOut, j.topic.Scan(ctx, anyState, progress, func(l *deadletter.Letter) error {
+		if !slices.Contains(states, l.State) {
+			leftOut[l.State]++
+			return nil
+		}
+		return each(l)
+	})
 }

@@ -21,6 +21,7 @@ import (
 
 func dlqShow() *cobra.Command {
 	var j dlqJob
+	var mask masking
 	cmd := &cobra.Command{
 		Use:   "show PARTITION/OFFSET",
 		Short: "Show one letter whole, with its history",
@@ -31,10 +32,11 @@ func dlqShow() *cobra.Command {
 			return nil
 		},
 	}
-	return j.attach(cmd, func(cmd *cobra.Command, args []string) error { return j.show(cmd.Context(), args[0]) })
+	mask.register(cmd)
+	return j.attach(cmd, func(cmd *cobra.Command, args []string) error { return j.show(cmd.Context(), args[0], &mask) })
 }
 
-func (j *dlqJob) show(ctx context.Context, place string) error {
+func (j *dlqJob) show(ctx context.Context, place string, mask *masking) error {
 	at, err := j.topic.ParsePlace(place)
 	if err != nil || at.End != at.Start+1 {
 		return exitf(exitUsage, "%q is not one position: write partition/offset, such as 0/17", place)
@@ -50,6 +52,8 @@ func (j *dlqJob) show(ctx context.Context, place string) error {
 	if err != nil {
 		return err
 	}
+	l, history = mask.letter(l), mask.history(history)
+	defer mask.remark(j.screen)
 	if j.json {
 		return j.printJSON(newHistoryJSON(l, history))
 	}

@@ -16,6 +16,7 @@ import (
 func dlqSummary() *cobra.Command {
 	var j dlqJob
 	var limit int
+	var mask masking
 	cmd := &cobra.Command{
 		Use:   "summary",
 		Short: "Count the letters by cause",
@@ -24,13 +25,19 @@ ids and numbers are one cause. Its id is what --cause takes.`,
 	}
 	countFlag(cmd, &limit, "limit", "show the `n` largest causes (default 50, or all with --json)")
 	j.filters.registerState(cmd)
-	return j.attach(cmd, func(cmd *cobra.Command, _ []string) error { return j.summarize(cmd.Context(), limit) })
+	mask.register(cmd)
+	return j.attach(cmd, func(cmd *cobra.Command, _ []string) error { return j.summarize(cmd.Context(), limit, &mask) })
 }
 
 const defaultRows = 50
 
-func (j *dlqJob) summarize(ctx context.Context, limit int) error {
-	summary, err := j.topic.Summarize(ctx, openByDefault(j.filter), j.progress("Reading"))
+func (j *dlqJob) summarize(ctx context.Context, limit int, mask *masking) error {
+	defer mask.remark(j.screen)
+	var summary deadletter.Summary
+	leftOut, err := j.scan(ctx, j.progress("Reading"), func(l *deadletter.Letter) error {
+		summary.Add(mask.letter(l)) // masked first, since Add cuts the error short
+		return nil
+	})
 	if j.endBar(); err != nil {
 		return err
 	}
@@ -57,7 +64,7 @@ func (j *dlqJob) summarize(ctx context.Context, limit int) error {
 	if summary.Others > 0 {
 		j.remark("Of the letters, %s have causes too rare to be counted; narrow the filter to see them.", number(summary.Others))
 	}
-	return j.remarkLeftOut(ctx, summary.LeftOut)
+	return j.remarkLeftOut(ctx, leftOut)
 }
 
 // remarkLeftOut tells what the journal hid, and what it may have failed to.

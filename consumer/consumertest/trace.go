@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 // TimedEvent is an event, and when it happened.
@@ -14,7 +15,7 @@ type TimedEvent struct {
 	At time.Duration // since the test began
 }
 
-// String is the event's line in a trace.
+// String is the event's line in a trace, with the credentials in URLs masked.
 func (r TimedEvent) String() string {
 	line := fmt.Sprintf("%9v %v", r.At.Round(time.Millisecond), r.Kind)
 	if r.Message.Topic != "" {
@@ -24,7 +25,7 @@ func (r TimedEvent) String() string {
 		line += " to " + r.Topic
 	}
 	if r.Err != nil {
-		line += fmt.Sprintf(" %q", fmt.Sprint(r.Err))
+		line += fmt.Sprintf(" %q", secret.MaskURLs(fmt.Sprint(r.Err)))
 	}
 	if r.Kind == consumer.Failed {
 		line += fmt.Sprintf(", attempt %d: %s", r.Attempts, r.Decision.Explain())

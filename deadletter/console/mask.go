@@ -21,9 +21,14 @@ const minQuotedKey = 4
 // masked returns l as it may be shown. Every text that a page takes from a letter,
 // or that a search looks at, comes through here.
 func (c *Console) masked(l *deadletter.Letter) *deadletter.Letter {
-	if c.cfg.Mask == nil {
-		return l
+	if c.cfg.Mask != nil {
+		l = c.applyMask(l)
 	}
+	return l.Masked()
+}
+
+// applyMask returns l as Config.Mask gives it.
+func (c *Console) applyMask(l *deadletter.Letter) *deadletter.Letter {
 	shown := *l
 	m, ok := c.mask(l.Message)
 	shown.Message.Key, shown.Message.Value, shown.Message.Headers = m.Key, m.Value, m.Headers

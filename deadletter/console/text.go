@@ -13,6 +13,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/printable"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 // The most bytes that are shown of a text from outside.
@@ -25,10 +26,11 @@ const (
 const noError = "(no error is recorded)"
 
 // functions are the templates'. They put each text from outside through line,
-// lines or field, which bound it and make its control characters visible.
+// lines or field, which bound it and make its control characters visible. The
+// first two also mask the URLs in what is no letter, such as a note or an error.
 var functions = template.FuncMap{
-	"line":   func(s string) string { return excerpt(s, maxLine) },
-	"lines":  func(s string) string { return printable.Text(cut(s, maxBlock)) },
+	"line":   func(s string) string { return excerpt(secret.MaskURLs(s), maxLine) },
+	"lines":  func(s string) string { return printable.Text(cut(secret.MaskURLs(s), maxBlock)) },
 	"field":  func(b []byte) string { return field(b, maxHeader) },
 	"number": func(n int) string { return humanize.Comma(int64(n)) },
 	"offset": humanize.Comma,

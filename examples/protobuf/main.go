@@ -29,7 +29,8 @@ type event interface {
 	GetOrderId() string
 }
 
-// decode marks its errors as unrecoverable: the same bytes would fail again.
+// decode marks its errors as unrecoverable: the same bytes would fail again. They
+// quote nothing that the sender chose, since errors go into logs.
 func decode(_ context.Context, m broker.Message) (event, error) {
 	var e event
 	name := m.Headers.Get(typeHeader)
@@ -41,7 +42,7 @@ func decode(_ context.Context, m broker.Message) (event, error) {
 	case "":
 		return nil, errorpolicy.Unrecoverable(fmt.Errorf("no %s header", typeHeader))
 	default:
-		return nil, errorpolicy.Unrecoverable(fmt.Errorf("%w %q", errUnknownType, name))
+		return nil, errorpolicy.Unrecoverable(fmt.Errorf("%w in the %s header", errUnknownType, typeHeader))
 	}
 	if err := proto.Unmarshal(m.Value, e); err != nil {
 		return nil, errorpolicy.Unrecoverable(fmt.Errorf("damaged %s: %w", name, err))

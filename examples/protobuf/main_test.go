@@ -23,14 +23,15 @@ func TestWhatCannotBeDecodedIsNamedAndNotRetried(t *testing.T) {
 		name  string
 		value []byte
 	}{
-		"no event-type header":                     {"", []byte("\n\x011")},
-		`unknown event type "shop.OrderShipped"`:   {"shop.OrderShipped", []byte("\n\x011")},
-		"damaged shop.OrderPlaced":                 {"shop.OrderPlaced", []byte(`{"cents": 1}`)},
-		"damaged shop.OrderCancelled: no order id": {"shop.OrderCancelled", nil},
+		"no event-type header":                        {"", []byte("\n\x011")},
+		"unknown event type in the event-type header": {"shop.OrderShipped", []byte("\n\x011")},
+		"damaged shop.OrderPlaced":                    {"shop.OrderPlaced", []byte(`{"cents": 1}`)},
+		"damaged shop.OrderCancelled: no order id":    {"shop.OrderCancelled", nil},
 	} {
 		_, err := decode(t.Context(), broker.Message{Value: tc.value, Headers: broker.Headers{{Key: typeHeader, Value: []byte(tc.name)}}})
 
 		assert.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "Shipped")
 		assert.True(t, errorpolicy.IsUnrecoverable(err), want)
 	}
 }

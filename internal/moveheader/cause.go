@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 const (
@@ -14,7 +15,8 @@ const (
 	maxStack  = 8 << 10
 )
 
-// Cause is a failure as text: valid UTF-8, and of bounded size.
+// Cause is a failure as text: valid UTF-8, of bounded size, and with the
+// credentials in URLs masked.
 type Cause struct{ Reason, Type, Stack string }
 
 // CauseOf describes err, with the text that redact gives if that is not nil.
@@ -28,7 +30,7 @@ func CauseOf(err error, redact func(error) string) Cause {
 
 // Reason returns the Reason of [CauseOf].
 func Reason(err error, redact func(error) string) string {
-	return clip(text(err, redact), maxReason)
+	return clip(secret.MaskURLs(text(err, redact)), maxReason)
 }
 
 // text keeps a faulty Error method or redact from costing more than its message.

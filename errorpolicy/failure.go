@@ -1,8 +1,8 @@
 package errorpolicy
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -32,9 +32,19 @@ func Unrecoverable(err error) error {
 }
 
 // IsUnrecoverable reports whether err wraps or joins an [Unrecoverable] error.
+// A pipeline's failure is unrecoverable only if the error of each step is, since
+// the other steps may succeed at the next attempt.
 func IsUnrecoverable(err error) bool {
-	return wraps[*unrecoverableError](err)
+	return anyInTree(err, func(err error) bool {
+		if _, marked := itself[*unrecoverableError](err); marked {
+			return true
+		}
+		steps := stepErrors(err)
+		return len(steps) > 0 && !slices.ContainsFunc(steps, isRecoverable)
+	})
 }
+
+func isRecoverable(err error) bool { return !IsUnrecoverable(err) }
 
 type unrecoverableError struct{ error }
 
@@ -58,9 +68,4 @@ func (e *PanicError) Error() string {
 func (e *PanicError) Unwrap() error {
 	err, _ := e.Value.(error)
 	return err
-}
-
-func wraps[E error](err error) bool {
-	_, ok := errors.AsType[E](err)
-	return ok
 }

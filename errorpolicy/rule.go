@@ -104,6 +104,7 @@ const (
 	excluded
 	unmatched
 	disagreed
+	otherStep
 	outOfTime
 	released
 )
@@ -114,6 +115,7 @@ var refusalText = [...]string{
 	excluded:      "Exclude matches the error",
 	unmatched:     "ApplyTo does not match the error",
 	disagreed:     "ApplyWhen disagrees",
+	otherStep:     "it does not accept the error of each step of the pipeline",
 	outOfTime:     "its time is spent",
 	released:      "it was passed over",
 }
@@ -125,6 +127,31 @@ func (r *rule) declines(f *Failure, count int) refusal {
 		return spent
 	case r.retries() && IsUnrecoverable(f.Err):
 		return unrecoverable
+	}
+	why := r.filter(f)
+	if why == accepted && r.step.Action == ActionSkip && r.declinesAStep(*f) {
+		return otherStep
+	}
+	return why
+}
+
+// declinesAStep reports whether f has the error of a pipeline's step that r's
+// filters do not accept by itself. A Skip would drop that step's work too.
+func (r *rule) declinesAStep(f Failure) bool {
+	return anyInTree(f.Err, func(err error) bool {
+		for _, step := range stepErrors(err) {
+			alone := f
+			if alone.Err = step; r.filter(&alone) != accepted || r.declinesAStep(alone) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// filter applies Exclude, ApplyTo and ApplyWhen.
+func (r *rule) filter(f *Failure) refusal {
+	switch {
 	case r.exclude.match(f.Err):
 		return excluded
 	case len(r.applyTo) > 0 && !r.applyTo.match(f.Err):

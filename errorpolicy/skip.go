@@ -6,6 +6,9 @@ import "github.com/mulligan/mulligan/broker"
 type SkipPolicy struct{ rule }
 
 // Skip settles the message unhandled. It is the only way to drop one.
+//
+// It takes a pipeline's failure only if its filters accept the whole error, and
+// also the error of each step by itself.
 func Skip() SkipPolicy { return SkipPolicy{rule{step: Step{Action: ActionSkip}}} }
 
 // ApplyTo limits the policy to errors that one of the matchers selects. Calls

@@ -1,9 +1,6 @@
 package errorpolicy
 
-import (
-	"errors"
-	"time"
-)
+import "time"
 
 // After marks an error with the wait that it calls for, as HTTP's Retry-After
 // does. The chain decides as usual, and d takes the place of the backoff of a
@@ -31,12 +28,24 @@ func Throttled(d time.Duration, err error) error {
 }
 
 // WaitOf returns the wait that err has from [After] or [Throttled], and whether
-// it was the latter. An [Unrecoverable] error has none.
+// it was the latter. An [Unrecoverable] error has none. A pipeline's failure has
+// the longest wait of its steps, so that no step is tried again too soon.
 func WaitOf(err error) (wait time.Duration, throttled bool) {
-	if w, ok := errors.AsType[*waitError](err); ok && !IsUnrecoverable(err) {
-		return w.wait, w.throttled
+	if !wraps[*waitError](err) || IsUnrecoverable(err) {
+		return 0, false
 	}
-	return 0, false
+	anyInTree(err, func(err error) bool {
+		if w, marked := itself[*waitError](err); marked {
+			wait, throttled = w.wait, w.throttled
+		}
+		for _, step := range stepErrors(err) {
+			if d, throttles := WaitOf(step); d > wait || d == wait && throttles {
+				wait, throttled = d, throttles
+			}
+		}
+		return wait > 0
+	})
+	return wait, throttled
 }
 
 type waitError struct {

@@ -2,14 +2,15 @@ package pipeline
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
+	"github.com/mulligan/mulligan/internal/pipelineerr"
 )
 
 // Report tells what became of each step of one run.
@@ -27,9 +28,10 @@ type StepReport struct {
 	State    State
 	Attempts int
 	Time     time.Duration // with the waits between attempts
-	Err      error
+	Err      error         // also of a step that the context kept from starting
 
 	output any
+	late   bool // the context had ended when the step did
 }
 
 // State is how a step ended.
@@ -44,7 +46,8 @@ const (
 	started State = "started"
 )
 
-// StepError is the failure of a step that gave up.
+// StepError is the failure of a step that gave up, or that the context kept from
+// starting.
 type StepError struct {
 	Step string
 	Err  error
@@ -64,7 +67,8 @@ func StepName(ctx context.Context) string {
 
 // Run runs the steps. Those that are ready start in the order they were added.
 // A failed step's dependants are skipped, and unrelated steps go on. The error
-// joins a [*StepError] for each failed step, and is nil only if all succeeded.
+// is nil only if all succeeded. It joins a [*StepError] for each failed step, and
+// one with context.Cause for each step that the context kept from starting.
 func (p *Pipeline[In]) Run(ctx context.Context, input In) (*Report, error) {
 	r := &Report{builder: p.b, input: input}
 	return r, r.run(ctx)
@@ -111,7 +115,7 @@ func (r *Report) run(ctx context.Context) error {
 func (r *Report) runStep(ctx context.Context, i int, ended chan<- int) {
 	own, start := &r.Steps[i], time.Now()
 	defer func() {
-		own.Time = time.Since(start)
+		own.Time, own.late = time.Since(start), ctx.Err() != nil
 		ended <- i
 	}()
 	escape.Catch(func() {
@@ -123,16 +127,28 @@ func (r *Report) succeeded(steps []int) bool {
 	return !slices.ContainsFunc(steps, func(i int) bool { return r.Steps[i].State != Succeeded })
 }
 
+// err returns the run's error, and gives one to each step that the context kept
+// from starting.
 func (r *Report) err(ctx context.Context) error {
 	var errs []error
-	skipped := false
-	for _, s := range r.Steps {
-		if skipped = skipped || s.State == Skipped; s.State == Failed {
-			errs = append(errs, &StepError{s.Name, s.Err})
+	for i := range r.Steps {
+		own := &r.Steps[i]
+		if own.State == Skipped && !slices.ContainsFunc(r.builder.steps[i].needs, r.rulesOutDependants) {
+			own.Err = fmt.Errorf("not started: %w", attempt.ContextError(ctx))
+		}
+		if own.Err != nil {
+			errs = append(errs, &StepError{own.Name, own.Err})
 		}
 	}
-	if skipped && len(errs) == 0 {
-		return fmt.Errorf("the pipeline was cut short: %w", ctx.Err())
+	if errs == nil {
+		return nil
 	}
-	return errors.Join(errs...)
+	return &pipelineerr.Steps{Errs: errs}
+}
+
+// rulesOutDependants reports whether step i failed before the context ended, or was
+// left out for a step that did. Its dependants then have no error of their own.
+func (r *Report) rulesOutDependants(i int) bool {
+	s := &r.Steps[i]
+	return s.State == Failed && !s.late || s.State == Skipped && s.Err == nil
 }

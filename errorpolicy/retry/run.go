@@ -2,7 +2,6 @@ package retry
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -81,8 +80,5 @@ func (r *Retrier) admit(ctx context.Context, start time.Time) (circuit.Call, err
 			return circuit.Call{}, ErrOpen
 		}
 	}
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return circuit.Call{}, errors.Join(ctx.Err(), cause)
-	}
-	return circuit.Call{}, ctx.Err()
+	return circuit.Call{}, attempt.ContextError(ctx)
 }

@@ -95,7 +95,7 @@ func plain(t reflect.Type) bool {
 	switch strings.TrimPrefix(t.PkgPath(), module) {
 	case "errors", "fmt", "/errorpolicy", "/consumer", "/internal/attempt":
 		return t.Name()[0] >= 'a'
-	case "/errorpolicy/retry", "/consumer/pipeline":
+	case "/errorpolicy/retry", "/consumer/pipeline", "/internal/pipelineerr":
 		return true
 	}
 	return false

@@ -16,7 +16,7 @@ func After(d time.Duration, err error) error {
 // Throttled marks an error that says to slow down, as HTTP's 429 does. The whole
 // consumer starts no call for d, or for a second if d is zero or less, and then
 // tries the message again. The chain does not hear of it and no attempt is
-// spent. Nil stays nil.
+// spent. A function retry waits for d, and spends no attempt either. Nil stays nil.
 func Throttled(d time.Duration, err error) error {
 	if err == nil {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -34,7 +35,8 @@ type Config struct {
 	ExecutionTimeout time.Duration
 
 	// Breaker makes calls wait while it is open, for as long as their context
-	// and the policy's Within allow. A failure then spends no attempt.
+	// and the policy's Within allow. A failure then spends no attempt, and is
+	// still returned at once if the policy does not retry that error.
 	Breaker *breaker.Breaker
 
 	// FailWhileOpen returns [ErrOpen] in place of waiting for the breaker.
@@ -54,10 +56,11 @@ type Attempt struct {
 // Retrier is a checked [Config], safe for concurrent use. A nil one makes one
 // call.
 type Retrier struct {
-	cfg    Config
-	chain  errorpolicy.ErrorPolicyChain
-	within time.Duration
-	timed  bool // the policy looks at the time, so each run must read the clock
+	cfg     Config
+	chain   errorpolicy.ErrorPolicyChain
+	filters errorpolicy.ErrorPolicyChain // chain with no backoff or Within: says only which errors are retried
+	within  time.Duration
+	timed   bool // the policy looks at the time, so each run must read the clock
 }
 
 // New returns a Retrier, or every mistake in cfg.
@@ -79,7 +82,8 @@ func New(cfg Config) (*Retrier, error) {
 	if cfg.Disabled {
 		return &Retrier{cfg: Config{ExecutionTimeout: cfg.ExecutionTimeout}}, nil
 	}
-	return &Retrier{cfg, chain, step.Within, step.Within > 0 || step.Conditional}, nil
+	filters := errorpolicy.Chain(cfg.Policy.Backoff(errorpolicy.Fixed(0)).Within(math.MaxInt64))
+	return &Retrier{cfg, chain, filters, step.Within, step.Within > 0 || step.Conditional}, nil
 }
 
 // Do calls f until it succeeds or r gives up. Then it returns the zero value

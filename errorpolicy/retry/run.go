@@ -44,25 +44,38 @@ func (r *Retrier) Run(ctx context.Context, f func(context.Context) error) error 
 			return nil
 		}
 		calls, last = calls+1, attempt.Failure(err, late)
-		// The caller's own end says nothing of the function or its dependency.
-		if ctx.Err() != nil || call.Failed(ctx, last, func() string {
+		if ctx.Err() != nil {
+			continue // the caller's own end says nothing of the function or its dependency
+		}
+		wait, throttled := errorpolicy.WaitOf(last)
+		excused := !throttled && call.Failed(ctx, last, func() string {
 			if id == "" {
 				id = strconv.FormatUint(runs.Add(1), 10)
 			}
 			return id
-		}) == circuit.Excused {
-			continue
-		}
+		}) == circuit.Excused
 
 		failure := errorpolicy.Failure{Err: last, Attempts: spent + 1}
 		if r.timed {
 			failure.Elapsed = time.Since(start)
 		}
-		d := r.chain.Decide(failure, []int{spent})
+		if excused && (wait == 0 || r.cfg.FailWhileOpen) { // the breaker sets the wait, and not the policy
+			if r.filters.Decide(failure, nil).Action != errorpolicy.ActionRetry {
+				return &Error{calls, last, nil}
+			}
+			if r.within > 0 && failure.Elapsed > r.within {
+				return &Error{calls, last, ErrOpen}
+			}
+			continue
+		}
+		counts := []int{0} // a failure that spends no attempt is retried even when none is left
+		if !throttled && !excused {
+			counts[0], spent = spent, spent+1
+		}
+		d := r.chain.Decide(failure, counts)
 		if d.Action != errorpolicy.ActionRetry {
 			return &Error{calls, last, nil}
 		}
-		spent++
 		if r.cfg.OnRetry != nil {
 			r.cfg.OnRetry(ctx, Attempt{calls, last, d.Wait})
 		}

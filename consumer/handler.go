@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"runtime"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/pipelineerr"
 )
 
 // Handler handles one message. Nil settles it. An error or a panic goes to the
@@ -21,7 +23,7 @@ var ErrTombstone = errors.New("the message is a tombstone, with no value to deco
 // is an ordinary failure, since a schema registry can be down; mark it with
 // [errorpolicy.Unrecoverable] where the bytes are at fault.
 func Decode[T any](decode func(context.Context, broker.Message) (T, error), handle func(context.Context, broker.Message, T) error) Handler {
-	if decode == nil || handle == nil {
+	if decode == nil || handle == nil || isUnbuiltPipeline(handle) {
 		return nil // for New to report
 	}
 	return func(ctx context.Context, m broker.Message) error {
@@ -31,6 +33,20 @@ func Decode[T any](decode func(context.Context, broker.Message) (T, error), hand
 		}
 		return handle(ctx, m, value)
 	}
+}
+
+// isUnbuiltPipeline reports whether handle is p.Handle of a nil or zero pipeline. A
+// method value hides its receiver, so it has to be called. That is done only if its
+// name shows it to be that method, which runs no step under a cancelled context.
+func isUnbuiltPipeline[T any](handle func(context.Context, broker.Message, T) error) bool {
+	name := runtime.FuncForPC(reflect.ValueOf(handle).Pointer()).Name()
+	if name != reflect.TypeFor[Config]().PkgPath()+"/pipeline.(*Pipeline[...]).Handle-fm" {
+		return false
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	var input T
+	return errors.Is(handle(ctx, broker.Message{}, input), pipelineerr.ErrNotBuilt)
 }
 
 // JSON is [Decode] with [DecodeJSON].

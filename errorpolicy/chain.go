@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"strings"
 )
 
@@ -25,10 +26,7 @@ type ErrorPolicyChain struct { //nolint:revive // the name is part of the API
 func Chain(policies ...Policy) ErrorPolicyChain {
 	rules := make([]rule, len(policies))
 	for i, p := range policies {
-		r := rule{mistakes: []string{"the policy is nil"}}
-		if p != nil {
-			r = p.asRule()
-		}
+		r := ruleOf(p)
 		r.step.Number = i + 1
 		if r.step.RetryTopic {
 			r.step.LongestWait = longestWait(r.backoff, cmp.Or(r.step.Limit, math.MaxInt))
@@ -37,6 +35,16 @@ func Chain(policies ...Policy) ErrorPolicyChain {
 		rules[i] = r
 	}
 	return ErrorPolicyChain{rules}
+}
+
+func ruleOf(p Policy) rule {
+	if p == nil {
+		return rule{mistakes: []string{"the policy is nil"}}
+	}
+	if v := reflect.ValueOf(p); v.Kind() == reflect.Pointer && v.IsNil() {
+		return rule{mistakes: []string{fmt.Sprintf("the policy is a nil %T", p)}}
+	}
+	return p.asRule()
 }
 
 // Steps returns a copy of the chain's steps, in order.

@@ -1,9 +1,12 @@
 package errorpolicy
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/mulligan/mulligan/internal/pipelineerr"
 )
 
 // Decision is a chain's answer to one failure.
@@ -36,6 +39,9 @@ func (c ErrorPolicyChain) Decide(f Failure, counts []int) Decision {
 // DecideAfter is Decide among the steps after the one with this number.
 func (c ErrorPolicyChain) DecideAfter(number int, f Failure, counts []int) Decision {
 	d := Decision{Step: &endOfChain, Count: 1, chain: c.rules}
+	if errors.Is(f.Err, pipelineerr.ErrNotBuilt) {
+		return d // every message would fail this way
+	}
 	for i := range c.rules {
 		r, count := &c.rules[i], 0
 		if i < len(counts) {

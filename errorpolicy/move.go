@@ -6,8 +6,10 @@ import (
 	"github.com/mulligan/mulligan/broker"
 )
 
-// MovePolicy is made by [MoveMessage].
+// MovePolicy is made by [MoveMessage]. Its zero value is not valid.
 type MovePolicy struct{ rule }
+
+func (p MovePolicy) asRule() rule { return p.madeAs(ActionMove, "MovePolicy", "MoveMessage(topic)") }
 
 // MoveMessage writes a copy of the message to topic, with headers that tell
 // where it came from and why. The original is settled once the broker has

@@ -6,8 +6,10 @@ import (
 	"github.com/mulligan/mulligan/broker"
 )
 
-// RetryPolicy is made by [Retry].
+// RetryPolicy is made by [Retry]. Its zero value is not valid.
 type RetryPolicy struct{ rule }
+
+func (p RetryPolicy) asRule() rule { return p.madeAs(ActionRetry, "RetryPolicy", "Retry()") }
 
 // Retry calls the handler again after a wait. The message keeps its place in
 // order, and holds nothing but its own lane while it waits. Without

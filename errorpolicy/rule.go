@@ -20,6 +20,15 @@ type rule struct {
 
 func (r rule) asRule() rule { return r }
 
+// madeAs returns r, or a mistake if r did not come from its constructor, which is
+// what sets the action. The mistake is a Stop, so that it can lose nothing.
+func (r rule) madeAs(action Action, typeName, constructor string) rule {
+	if r.step.Action == action {
+		return r
+	}
+	return rule{mistakes: []string{fmt.Sprintf("the policy is a zero %s; start from errorpolicy.%s", typeName, constructor)}}
+}
+
 func extend[S ~[]E, E any](s S, more ...E) S { return append(slices.Clip(s), more...) }
 
 func (r rule) mistakeIf(wrong bool, mistake string) rule {

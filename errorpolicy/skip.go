@@ -2,8 +2,10 @@ package errorpolicy
 
 import "github.com/mulligan/mulligan/broker"
 
-// SkipPolicy is made by [Skip].
+// SkipPolicy is made by [Skip]. Its zero value is not valid.
 type SkipPolicy struct{ rule }
+
+func (p SkipPolicy) asRule() rule { return p.madeAs(ActionSkip, "SkipPolicy", "Skip()") }
 
 // Skip settles the message unhandled. It is the only way to drop one.
 //

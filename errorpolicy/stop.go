@@ -2,7 +2,7 @@ package errorpolicy
 
 import "github.com/mulligan/mulligan/broker"
 
-// StopPolicy is made by [Stop].
+// StopPolicy is made by [Stop]. Its zero value is the same as Stop().
 type StopPolicy struct{ rule }
 
 // Stop ends the consumer and leaves the message uncommitted, so that the next

@@ -26,7 +26,7 @@ import (
 )
 
 // Pipeline is a checked set of steps whose input is an In. It is safe for
-// concurrent use.
+// concurrent use. Only [New] makes one: a nil or zero Pipeline cannot run.
 type Pipeline[In any] struct{ b *Builder }
 
 // Builder collects a pipeline's steps. It is valid only inside [New].
@@ -47,6 +47,9 @@ type step struct {
 
 // New has build add the steps, and returns the pipeline or every mistake in it.
 func New[In any](build func(b *Builder, input Value[In])) (*Pipeline[In], error) {
+	if build == nil {
+		return nil, errors.New("pipeline: the build function is nil")
+	}
 	b := new(Builder)
 	build(b, Value[In]{builder: b, get: func(r *Report) In { return unbox[In](r.input) }})
 	b.built = true

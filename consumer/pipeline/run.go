@@ -70,19 +70,33 @@ func StepName(ctx context.Context) string {
 // is nil only if all succeeded. It joins a [*StepError] for each failed step, and
 // one with context.Cause for each step that the context kept from starting.
 func (p *Pipeline[In]) Run(ctx context.Context, input In) (*Report, error) {
-	r := &Report{builder: p.b, input: input}
-	return r, r.run(ctx)
+	return p.run(ctx, broker.Message{}, input)
 }
 
 // Handle is Run in the shape that consumer.JSON and consumer.Decode take. A
 // step's retries rerun no other step; a retry by the consumer's chain reruns all.
+// No step starts once ctx has ended.
 func (p *Pipeline[In]) Handle(ctx context.Context, m broker.Message, input In) error {
-	return (&Report{builder: p.b, input: input, message: m}).run(ctx)
+	_, err := p.run(ctx, m, input)
+	return err
 }
 
 // Handler returns the consumer's handler for a pipeline of undecoded messages.
 func Handler(p *Pipeline[broker.Message]) func(context.Context, broker.Message) error {
+	if !p.built() {
+		return nil // for consumer.New to report
+	}
 	return func(ctx context.Context, m broker.Message) error { return p.Handle(ctx, m, m) }
+}
+
+func (p *Pipeline[In]) built() bool { return p != nil && p.b != nil }
+
+func (p *Pipeline[In]) run(ctx context.Context, m broker.Message, input In) (*Report, error) {
+	if !p.built() {
+		return new(Report), pipelineerr.ErrNotBuilt
+	}
+	r := &Report{builder: p.b, input: input, message: m}
+	return r, r.run(ctx)
 }
 
 func (r *Report) run(ctx context.Context) error {

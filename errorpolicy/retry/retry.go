@@ -66,9 +66,12 @@ type Retrier struct {
 // New returns a Retrier, or every mistake in cfg.
 func New(cfg Config) (*Retrier, error) {
 	chain := errorpolicy.Chain(cfg.Policy)
-	step, errs := chain.Steps()[0], []error{chain.Validate()}
-	if step.Action != errorpolicy.ActionRetry && !cfg.Disabled {
-		errs = append(errs, errors.New("no policy: set Policy to errorpolicy.Retry()"))
+	step := chain.Steps()[0]
+	var errs []error
+	if step.Action == errorpolicy.ActionRetry {
+		errs = append(errs, chain.Validate())
+	} else if !cfg.Disabled {
+		errs = append(errs, errors.New("no policy: Policy is a zero RetryPolicy; start from errorpolicy.Retry()"))
 	}
 	if len(step.Notifications) > 0 {
 		errs = append(errs, errors.New("the policy has Publish, which needs a broker; use OnRetry"))

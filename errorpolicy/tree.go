@@ -16,7 +16,7 @@ func anyInTree(err error, test func(error) bool) bool {
 		return true
 	}
 	switch err := err.(type) { //nolint:errorlint // this is the walk that errors.As does
-	case *pipelineerr.Steps:
+	case *pipelineerr.RunError:
 		return false
 	case interface{ Unwrap() []error }:
 		for _, inner := range err.Unwrap() {
@@ -47,8 +47,8 @@ func itself[E error](err error) (E, bool) {
 
 // stepErrors returns the steps' errors if err itself is a pipeline's failure.
 func stepErrors(err error) []error {
-	if steps, ok := itself[*pipelineerr.Steps](err); ok {
-		return steps.Errs
+	if run, ok := itself[*pipelineerr.RunError](err); ok {
+		return run.Steps
 	}
 	return nil
 }

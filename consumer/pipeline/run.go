@@ -157,7 +157,7 @@ func (r *Report) err(ctx context.Context) error {
 	if errs == nil {
 		return nil
 	}
-	return &pipelineerr.Steps{Errs: errs}
+	return &pipelineerr.RunError{Steps: errs}
 }
 
 // rulesOutDependants reports whether step i failed before the context ended, or was

@@ -47,7 +47,7 @@ func TestANilPipelineThatNewCannotSeeStopsTheConsumer(t *testing.T) {
 		}, func(t *testing.T, k *consumertest.Kit) {
 			k.Send("T", "7", "8")
 			assert.ErrorContains(t, k.Err(), "the pipeline is nil or zero")
-			assert.EqualValues(t, 2, k.Broker.Lag("test", "T"))
+			assert.LessOrEqual(t, k.Committed("T", 0), int64(0))
 			assert.Empty(t, k.Broker.Messages("D"))
 		})
 	}

@@ -8,10 +8,10 @@ import "errors"
 // and no message's, so no policy accepts it.
 var ErrNotBuilt = errors.New("the pipeline is nil or zero; make it with pipeline.New, and check the error")
 
-// Steps is the failure of one run: an error for each step that failed, or that the
+// RunError is the failure of one run: an error for each step that failed, or that the
 // context kept from starting. Unlike the errors of errors.Join, each stands for
 // separate work, so what is true of one says nothing about the others.
-type Steps struct{ Errs []error }
+type RunError struct{ Steps []error }
 
-func (s *Steps) Error() string   { return errors.Join(s.Errs...).Error() }
-func (s *Steps) Unwrap() []error { return s.Errs }
+func (e *RunError) Error() string   { return errors.Join(e.Steps...).Error() }
+func (e *RunError) Unwrap() []error { return e.Steps }

@@ -68,6 +68,10 @@ type Destination struct {
 	// longest that a copy stays in it before it is due.
 	Retry bool
 	Wait  time.Duration
+
+	// Notify, if set, receives what [Broker.Prepare] finds about this topic. It must
+	// not block. Subscribe uses that of its request instead.
+	Notify func(Notice)
 }
 
 // Notice reports a condition that the broker deals with by itself.

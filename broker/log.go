@@ -25,7 +25,8 @@ type Log interface {
 	Readers(ctx context.Context, topics []string) (map[string][]Reader, error)
 
 	// PrepareJournal makes sure that a topic exists whose messages outlast those
-	// of the topic that it is about. It creates one that keeps all for ever.
+	// of the topic that it is about. It creates one that keeps all for ever, and
+	// refuses one that is limited in size.
 	PrepareJournal(ctx context.Context, journal, about string) error
 }
 

@@ -57,7 +57,8 @@ type Acker interface {
 // where the broker is configured to start, which the answer then tells.
 const NoOffset = -1
 
-// Claim is an assigned partition and its last commit.
+// Claim is an assigned partition and its last commit. On Kafka a session ends, with
+// [ErrRevoked], soon after the retention of one of its claims changes.
 type Claim struct {
 	Topic     string
 	Partition int

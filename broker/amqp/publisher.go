@@ -206,6 +206,8 @@ func blameClose(why error, oneMessage, oneTarget bool) error {
 	switch c := code(why); {
 	case c == amqp091.PreconditionFailed && oneMessage && strings.Contains(why.Error(), "message size"):
 		return fmt.Errorf("%w: %w", broker.ErrTooLarge, why)
+	case c == amqp091.PreconditionFailed && oneMessage: // a publish has no precondition but what the message holds
+		return queue.Final(fmt.Errorf("%w: %w", broker.ErrInvalidMessage, why))
 	case oneMessage, oneTarget && c != amqp091.PreconditionFailed:
 		return judge(why)
 	}

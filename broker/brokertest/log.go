@@ -1,6 +1,8 @@
 package brokertest
 
 import (
+	"time"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,6 +17,7 @@ var logRules = []rule{
 	{"the readers of a topic are the groups with a commit in it", readersHaveCommits},
 	{"a write goes to the partition that it names, if there is one", writeNamesPartition},
 	{"a journal is created once", journalIsCreated},
+	{"topics with equal settings are not reported as unsafe", equalTopicsAreSafe},
 }
 
 func (t *trial) log() broker.Log { return t.Broker.(broker.Log) }
@@ -116,4 +119,16 @@ func journalIsCreated(t *trial) {
 		t.send(journal, numbered(1)...)
 	}
 	assert.Equal(t, []broker.Span{{End: 2}}, t.spans(journal))
+}
+
+func equalTopicsAreSafe(t *trial) {
+	notify := func(n broker.Notice) { assert.NotEqual(t, broker.UnsafeTopic, n.Kind, n.Err) }
+	sources := []string{t.topic(1)}
+	s := t.rejoin(t.subscribe(broker.Request{Topics: sources, Notify: notify, Destinations: []broker.Destination{
+		{Topic: t.topic(1), Sources: sources, Moves: true, Retry: true, Wait: time.Minute},
+		{Topic: t.topic(1), Sources: sources, Moves: true},
+	}}))
+	for _, c := range s.Claims() {
+		assert.False(t, c.RetentionUnknown, c.Topic)
+	}
 }

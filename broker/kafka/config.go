@@ -35,7 +35,8 @@ type Config struct {
 	ClientID string
 
 	// CreateTopics creates missing sources and destinations when a consumer
-	// starts. Without it, a missing topic is an error.
+	// starts. A destination is as durable as its sources, keeps records at least
+	// as long, and has no size limit. Without it, a missing topic is an error.
 	CreateTopics bool
 
 	// AllowCompacted lists the compacted topics that may be the destination of a

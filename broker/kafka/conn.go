@@ -29,7 +29,7 @@ var versions = map[protocol.ApiKey]struct{ min, max int16 }{
 	protocol.OffsetFetch:      {2, 5},
 	protocol.ListGroups:       {0, 2},
 	protocol.DescribeGroups:   {0, 3},
-	protocol.CreateTopics:     {2, 4},
+	protocol.CreateTopics:     {2, 5}, // from 5, the answer has the topic's settings
 	protocol.DescribeConfigs:  {1, 2},
 
 	// From version 1, kafka-go reads these two responses' fields in the wrong

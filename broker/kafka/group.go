@@ -100,6 +100,9 @@ func (s *subscription) join(ctx context.Context) error {
 	if err := s.cluster.refresh(ctx, s.topics...); err != nil {
 		return err
 	}
+	if err := s.refreshSettings(ctx); err != nil {
+		return err
+	}
 	counts := make(map[string]int)
 	for _, topic := range s.topics {
 		counts[topic] = s.cluster.partitions(topic)
@@ -182,13 +185,12 @@ func (s *subscription) claims(ctx context.Context, assignment []byte) ([]broker.
 			if err := codeError(p.ErrorCode, ""); err != nil {
 				return nil, fmt.Errorf("read the commit of %s/%d: %w", t.Name, p.PartitionIndex, err)
 			}
-			claims = append(claims, broker.Claim{
+			claims = append(claims, withRetention(broker.Claim{
 				Topic:     t.Name,
 				Partition: int(p.PartitionIndex),
 				Offset:    max(p.CommittedOffset, broker.NoOffset),
 				Metadata:  p.Metadata,
-				Retention: s.settings[t.Name].retention,
-			})
+			}, s.settings[t.Name]))
 		}
 	}
 	return claims, nil

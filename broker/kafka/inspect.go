@@ -138,11 +138,11 @@ func (b *Broker) IsCompacted(ctx context.Context, topic string) (compacted bool,
 		if err := b.find(ctx, topic); err != nil {
 			return err
 		}
-		settings, err := b.describe(ctx, []string{topic})
-		if err == nil && settings[topic] == (topicSettings{}) {
-			return final("%w: the settings of topic %q may not be read; allow DescribeConfigs on it", errors.ErrUnsupported, topic)
+		settings, err := b.readSettings(ctx, []string{topic})
+		if _, known := settings[topic][cleanupPolicy]; err == nil && !known {
+			return final("%w: %w", errors.ErrUnsupported, unreadableError(topic))
 		}
-		compacted = settings[topic].compacted
+		compacted = settings[topic].compacted()
 		return err
 	})
 	return compacted, markUnsupported(err)

@@ -60,7 +60,14 @@ func (b *Broker) DrainLimit() time.Duration {
 
 // Prepare implements [broker.Broker].
 func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination) error {
-	_, err := b.Subscribe(ctx, broker.Request{Destinations: destinations}) // which joins nothing yet
+	notify := func(n broker.Notice) {
+		for _, d := range destinations {
+			if d.Topic == n.Topic && d.Notify != nil {
+				d.Notify(n)
+			}
+		}
+	}
+	_, err := b.Subscribe(ctx, broker.Request{Destinations: destinations, Notify: notify}) // which joins nothing yet
 	return err
 }
 
@@ -77,6 +84,7 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 	if err != nil {
 		return nil, err
 	}
+	s.reportUnsafeTopics()
 	for _, topic := range req.Topics {
 		s.known[topic] = b.cluster.partitions(topic)
 	}

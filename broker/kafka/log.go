@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/createtopics"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/pace"
@@ -74,8 +73,8 @@ func partitionsOf(count int) []int32 {
 	return ids
 }
 
-// PrepareJournal implements [broker.Log]. A new journal has one partition, and
-// the replicas of the topic that it is about.
+// PrepareJournal implements [broker.Log]. A new journal has one partition, and is
+// as durable as the topic that it is about.
 func (b *Broker) PrepareJournal(ctx context.Context, journal, about string) error {
 	return briefly(ctx, func(ctx context.Context) error {
 		missing, err := b.missing(ctx, []string{journal, about})
@@ -85,27 +84,30 @@ func (b *Broker) PrepareJournal(ctx context.Context, journal, about string) erro
 		case slices.Contains(missing, about):
 			return final("%w: %q", broker.ErrNoTopic, about)
 		case len(missing) > 0:
-			if err := b.create(ctx, []createtopics.RequestTopic{{
-				Name:              journal,
-				NumPartitions:     1,
-				ReplicationFactor: int16(b.cluster.topic(about).replicas),
-				Configs: []createtopics.RequestConfig{
-					{Name: "cleanup.policy", Value: "delete"},
-					{Name: "retention.ms", Value: "-1"},
-					{Name: "retention.bytes", Value: "-1"},
-				},
-			}}); err != nil {
-				return fmt.Errorf("%w; have the journal made with one partition and retention.ms=-1", err)
-			}
-			return nil
+			return b.createJournal(ctx, journal, about)
 		}
-		settings, err := b.describe(ctx, []string{journal, about})
-		switch j, needed := settings[journal], settings[about].retention; {
-		case j.compacted:
+		settings, err := b.readSettings(ctx, []string{journal, about})
+		switch j := settings[journal]; {
+		case j.compacted():
 			return final("the journal %q is compacted, so it would forget what was done; set its cleanup.policy to delete", journal)
-		case j.retention > 0 && (needed == 0 || j.retention < needed):
-			return final("the journal %q keeps records for %v, which is less than %q does; set its retention.ms to -1", journal, j.retention, about)
+		case j.retention() < settings[about].retention():
+			return final("the journal %q keeps records for %v, which is less than %q does; set its retention.ms to -1", journal, j.retention(), about)
+		case j.limitsSize():
+			return final("the journal %q has retention.bytes=%s, so it would forget what was done when it grows; set its retention.bytes to -1", journal, j[retentionBytes])
 		}
 		return err
 	})
+}
+
+func (b *Broker) createJournal(ctx context.Context, journal, about string) error {
+	m, err := b.modelFor(ctx, journal, []string{about})
+	if err == nil {
+		t := m.durableTopic(journal, topicSettings{retentionMS: noLimit})
+		t.NumPartitions = 1
+		err = b.create(ctx, t)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; have the journal made with one partition, retention.ms=-1 and retention.bytes=-1", err)
+	}
+	return nil
 }

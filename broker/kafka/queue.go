@@ -131,7 +131,7 @@ func (q *queue) send(b block) {
 	case !alone && errors.Is(err, broker.ErrTooLarge):
 		q.limit = b.Size() - b.Size()/4
 		fallthrough
-	case !alone && (b.Size() > q.limit || hasCode(err, kafkago.InvalidRecord, kafkago.InvalidTimestamp)):
+	case !alone && (b.Size() > q.limit || errors.Is(err, broker.ErrInvalidMessage)):
 		half := b.Len() / 2
 		q.send(block{b.Slice(0, half), b.receipts[:half]})
 		q.send(block{b.Slice(half, b.Len()), b.receipts[half:]})
@@ -166,6 +166,7 @@ func (q *queue) produce(b *recordbatch.Builder, codec compress.Compression) erro
 	if b.Weight() > int64(q.cfg.MaxBatchBytes) { // it would stop whoever reads it with these settings
 		return fmt.Errorf("write to topic %q: %w (see MaxBatchBytes, which is %d)", q.topic, broker.ErrTooLarge, q.cfg.MaxBatchBytes)
 	}
+	corrupt := 0
 	err := q.persist(q.topic, func() error {
 		batch, err := b.Seal(time.Now(), codec) // for each try, so that the time is that of the write
 		switch {
@@ -174,7 +175,15 @@ func (q *queue) produce(b *recordbatch.Builder, codec compress.Compression) erro
 		case len(batch) > maxRequestBytes:
 			return kafkago.MessageSizeTooLarge
 		}
-		return q.request(batch)
+		// A batch that was damaged on its way gets CORRUPT_MESSAGE. Brokers that predate
+		// INVALID_RECORD also give that to a record which they will never take.
+		if err = q.request(batch); hasCode(err, kafkago.InvalidMessage) {
+			corrupt++
+		}
+		if corrupt == checksumTries || hasCode(err, kafkago.InvalidRecord, kafkago.InvalidTimestamp) {
+			return final("%w: %w", broker.ErrInvalidMessage, err)
+		}
+		return err
 	})
 	if hasCode(err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge) {
 		return fmt.Errorf("%w (see the topic's max.message.bytes): %w", broker.ErrTooLarge, err)

@@ -43,6 +43,7 @@ func newSession(ctx context.Context, sub *subscription, generation int32, claims
 	s.generation, s.member = generation, sub.memberID
 	s.tasks.Go(func() { s.heartbeats(leased) })
 	s.tasks.Go(func() { s.watch(counts) })
+	s.tasks.Go(s.watchRetention)
 	return s
 }
 

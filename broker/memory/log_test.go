@@ -95,6 +95,29 @@ func TestEnforceRetentionDeletesExpiredMessagesFromTheStart(t *testing.T) {
 	})
 }
 
+func TestAnInvalidMessageFailsAtOnceAndAlone(t *testing.T) {
+	type store interface {
+		broker.Broker
+		FailWrites(fault func(broker.Message) error)
+		Messages(topic string) []broker.Message
+	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		for name, b := range map[string]store{"Broker": memory.New(), "Queues": new(memory.Queues)} {
+			b.FailWrites(func(m broker.Message) error {
+				if m.Key == nil {
+					return broker.ErrInvalidMessage
+				}
+				return nil
+			})
+			sound := broker.Message{Topic: "T", Key: []byte("k")}
+			assert.ErrorIs(t, broker.Send(ctx, b, sound, broker.Message{Topic: "T"}, sound), broker.ErrInvalidMessage, name)
+			assert.Len(t, b.Messages("T"), 2, name)
+		}
+	})
+}
+
 func TestATopicCanBeMarkedAsCompacted(t *testing.T) {
 	b := memory.New()
 	b.SetCompacted("T", true)

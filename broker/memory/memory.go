@@ -171,7 +171,7 @@ func (b *Broker) Messages(topic string) []broker.Message {
 
 // FailWrites has fault judge each try at a write; nil lets all through again. An
 // error is a passing failure, unless it is errorpolicy.Unrecoverable or matches
-// [broker.ErrTooLarge].
+// [broker.ErrTooLarge] or [broker.ErrInvalidMessage].
 func (b *Broker) FailWrites(fault func(broker.Message) error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

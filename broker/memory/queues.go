@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/queue"
 )
 
@@ -204,7 +203,7 @@ func (p publisher) Publish(_ context.Context, messages []broker.Message, errs []
 		switch errs[i] = err; {
 		case err == nil:
 			p.q.Append(m.Topic, m)
-		case errorpolicy.IsUnrecoverable(err):
+		case isFinal(err):
 			errs[i] = queue.Final(err)
 		case !errors.Is(err, broker.ErrTooLarge):
 			lost = err

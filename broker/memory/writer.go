@@ -88,7 +88,7 @@ func (w *writer) store(partition int, m broker.Message, r broker.Receipt) error 
 			if m, ok = r.Shrink(m); !ok {
 				return err
 			}
-		case errorpolicy.IsUnrecoverable(err):
+		case isFinal(err):
 			return err
 		default:
 			if w.notify != nil {
@@ -98,4 +98,9 @@ func (w *writer) store(partition int, m broker.Message, r broker.Receipt) error 
 		}
 	}
 	return fmt.Errorf("the writer was %w", broker.ErrClosed)
+}
+
+// isFinal reports whether an error from FailWrites ends the write.
+func isFinal(err error) bool {
+	return errorpolicy.IsUnrecoverable(err) || errors.Is(err, broker.ErrInvalidMessage)
 }

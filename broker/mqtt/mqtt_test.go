@@ -243,6 +243,33 @@ func TestAMessageThatMakesTheBrokerHangUpFailsAlone(t *testing.T) {
 	}
 }
 
+func TestAMessageThatIsRefusedForItsContentIsInvalidAndFailsAlone(t *testing.T) {
+	t.Parallel()
+	for _, answer := range []struct{ packet, reason byte }{{packets.Puback, 0x99}, {packets.Puback, 0x83}, {packets.Disconnect, 0x99}, {packets.Disconnect, 0x81}} {
+		b := start(t, mqtt.Config{}, &quirk{receives: func(c *mochi.Client, p *packets.Packet) error {
+			if string(p.Payload) != "bad" {
+				return nil
+			}
+			_ = c.WritePacket(packets.Packet{FixedHeader: packets.FixedHeader{Type: answer.packet}, PacketID: p.PacketID, ReasonCode: answer.reason})
+			if answer.packet == packets.Puback {
+				*p = packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}}
+				return nil
+			}
+			_, _ = io.Copy(io.Discard, c.Net.Conn)
+			return packets.ErrRejectPacket
+		}})
+		w, outcomes := b.NewWriter(nil), make(map[string]receipt)
+		for _, value := range []string{"before", "bad", "after"} {
+			outcomes[value] = make(receipt, 1)
+			w.Write(broker.Message{Topic: "dead", Value: []byte(value)}, outcomes[value])
+		}
+		assert.NoError(t, <-outcomes["before"], answer)
+		assert.ErrorIs(t, <-outcomes["bad"], broker.ErrInvalidMessage, answer)
+		assert.NoError(t, <-outcomes["after"], answer)
+		w.Close()
+	}
+}
+
 type receipt chan error
 
 func (r receipt) Done(err error)                               { r <- err }

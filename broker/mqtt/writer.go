@@ -111,6 +111,14 @@ func (p publisher) tryAlone(ctx context.Context, one []broker.Message) error {
 	return errs[0]
 }
 
+// invalidMessageCodes are the reasons that blame what one message holds.
+var invalidMessageCodes = []byte{
+	0x81, // malformed packet
+	0x82, // protocol error
+	0x83, // valid, but refused by the broker's own rules
+	0x99, // payload format not valid
+}
+
 // judge returns the outcome of a write that the broker answered with a reason.
 func (p publisher) judge(r mqttconn.Reason) error {
 	switch {
@@ -121,6 +129,8 @@ func (p publisher) judge(r mqttconn.Reason) error {
 			"or keep a persistent subscriber on the topic, or list the topic in AllowNoSubscribers if it may be lost", r))
 	case r.Code == mqttconn.TooLarge:
 		return fmt.Errorf("%w: %w", broker.ErrTooLarge, r)
+	case slices.Contains(invalidMessageCodes, r.Code):
+		return queue.Final(fmt.Errorf("%w: %w", broker.ErrInvalidMessage, r))
 	case r.Passing():
 		return r
 	}

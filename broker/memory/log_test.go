@@ -54,7 +54,8 @@ func TestAFetchHandsOutCopies(t *testing.T) {
 			assert.Equal(t, 2000, count, "one run is a warm-up")
 			assert.Less(t, allocations, 50.0)
 			for _, m := range b.Messages("T") {
-				require.Equal(t, sent, broker.Message{Key: m.Key, Value: m.Value, Headers: m.Headers})
+				stored := broker.Message{Key: m.Key, Value: m.Value, Headers: m.Headers}
+				require.Equal(t, sent, stored)
 			}
 		})
 	}

@@ -182,9 +182,16 @@ func (Streams) Readers(context.Context, []string) (map[string][]broker.Reader, e
 	return nil, errors.ErrUnsupported
 }
 
-// PrepareJournal implements [broker.Log].
-func (s Streams) PrepareJournal(ctx context.Context, journal, _ string) error {
-	return s.briefly(ctx, func(c *conn) error { return c.prepareStream(journal) })
+// PrepareJournal implements [broker.Log]. It refuses a stream that was declared with
+// a size limit, or with a lower age limit than the one it is about. AMQP does not
+// show the limits that a policy sets.
+func (s Streams) PrepareJournal(ctx context.Context, journal, about string) error {
+	return s.briefly(ctx, func(c *conn) error {
+		if err := c.prepareStream(journal); err != nil {
+			return err
+		}
+		return c.checkJournalLimits(journal, about)
+	})
 }
 
 // prepareStream creates a stream that keeps all for ever, unless there is one.

@@ -24,7 +24,7 @@ func TestARedriveGoesToWhoeverFailedLast(t *testing.T) {
 		s.b.CreateTopic("U", 1)
 		first, second := &recorder{err: errors.New("down")}, &recorder{err: errors.New("down too")}
 		s.consume("first", "T", first.handle)
-		s.do(deadletter.Request{Action: deadletter.Redrive, To: "U"})
+		s.do(deadletter.Request{Action: deadletter.Redrive, To: "U", Close: true})
 
 		c, err := consumer.New(s.b, consumer.Config{
 			Group: "second", Topics: []string{"U"}, Handler: second.handle, Logger: slog.New(slog.DiscardHandler),

@@ -1,103 +1,128 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/pace"
 )
 
-// target is what the broker says of a topic that copies may go to.
+// rebalanceWait is how long a plan waits, in all, for groups to say what they read.
+const rebalanceWait = 5 * time.Second
+
+// cluster is what the broker that takes the copies says of its topics and groups.
+// It asks once about each.
+type cluster struct {
+	outlet broker.Broker
+	topics map[string]*target
+	groups map[string]*broker.Group // nil if the broker does not tell
+	waited time.Duration
+}
+
+// target is a topic that copies may go to.
 type target struct {
-	exists  bool
-	readers []broker.Reader
-	unknown error // why it cannot name the readers
+	exists bool
+
+	readers    []broker.Reader
+	readersErr error // why they are unknown
+
+	compacted    bool
+	compactedErr error // why that is unknown, on a broker that has compaction
 }
 
-// outlook is what awaits the copies for one address.
-type outlook struct {
-	index   int32 // in Destinations
-	refusal string
+func newCluster(outlet broker.Broker) *cluster {
+	return &cluster{outlet: outlet, topics: make(map[string]*target), groups: make(map[string]*broker.Group)}
 }
 
-func (p *planner) lookUp(ctx context.Context, topic string) (t *target, err error) {
-	if t = p.topics[topic]; t != nil {
+func (c *cluster) topic(ctx context.Context, name string) (t *target, err error) {
+	if t = c.topics[name]; t != nil {
 		return t, nil
 	}
-	t, outlet := &target{unknown: errors.ErrUnsupported}, p.topic.outlet()
-	if t.exists, err = outlet.HasTopic(ctx, topic); err != nil {
+	t = &target{readersErr: errors.ErrUnsupported}
+	if t.exists, err = c.outlet.HasTopic(ctx, name); err != nil {
 		return nil, fmt.Errorf("the destination: %w", err)
 	}
-	if log, ok := outlet.(broker.Log); ok && t.exists {
+	if log, ok := c.outlet.(broker.Log); ok && t.exists {
 		var readers map[string][]broker.Reader
-		readers, t.unknown = log.Readers(ctx, []string{topic})
-		t.readers = readers[topic]
+		readers, t.readersErr = log.Readers(ctx, []string{name})
+		t.readers = readers[name]
 	}
-	p.topics[topic] = t
+	if inspector, ok := c.outlet.(broker.Inspector); ok && t.exists {
+		if t.compacted, t.compactedErr = inspector.IsCompacted(ctx, name); t.compactedErr != nil && !errors.Is(t.compactedErr, errors.ErrUnsupported) {
+			return nil, fmt.Errorf("the destination: %w", t.compactedErr)
+		}
+	}
+	c.topics[name] = t
 	return t, context.Cause(ctx)
 }
 
-func (p *planner) outlookOf(ctx context.Context, to address) (outlook, error) {
-	if o, ok := p.addresses[to]; ok {
-		return o, nil
+// group returns nil if the broker does not tell.
+func (c *cluster) group(ctx context.Context, name string) (*broker.Group, error) {
+	inspector, ok := c.outlet.(broker.Inspector)
+	if g, known := c.groups[name]; known || !ok || name == "" {
+		return g, nil
 	}
-	if len(p.addresses) == maxDestinations {
-		return outlook{}, fmt.Errorf("the letters name more than %d origins and groups; narrow the filter", maxDestinations)
+	g, err := inspector.DescribeGroup(ctx, name)
+	if errors.Is(err, errors.ErrUnsupported) {
+		c.groups[name] = nil
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("the group that failed: %w", err)
 	}
-	to = address{strings.Clone(to.topic), strings.Clone(to.group)}
-	t, err := p.lookUp(ctx, to.topic)
-	if err != nil {
-		return outlook{}, err
-	}
-	o, d := outlook{index: int32(len(p.Destinations))}, Destination{Topic: to.topic, Group: to.group}
-	for _, r := range t.readers {
-		d.Readers = append(d.Readers, r.Group)
-	}
-	switch {
-	case !t.exists:
-		o.refusal = fmt.Sprintf("its origin, %q, does not exist; name another destination", to.topic)
-	case to.group != "" && len(d.Readers) > 0 && !slices.Contains(d.Readers, to.group) && !p.Request.Force:
-		o.refusal = fmt.Sprintf("its group, %q, no longer reads %q, and Mulligan groups would pass over the copy; name that topic as the destination to address nobody, or force it", to.group, to.topic)
-	}
-	p.addresses[to], p.Destinations = o, append(p.Destinations, d)
-	return o, nil
+	c.groups[name] = &g
+	return &g, nil
 }
 
-func (p *planner) describeDestinations(picks []pick) {
-	for _, chosen := range picks {
-		p.Destinations[chosen.tag].Count++
+// reading is whether a group reads a topic.
+type reading uint8
+
+const (
+	noEvidence  reading = iota // the broker knows of no reader at all, or does not tell
+	reads                      // its members do, or it is stopped and has a commit there
+	readsNoMore                // its members do not, or it has no commit there and others have
+	undecided                  // it has commits in other topics, and its members do not say what they read
+)
+
+func (c *cluster) reading(ctx context.Context, group, topic string) (reading, error) {
+	t, err := c.topic(ctx, topic)
+	if err != nil || group == "" {
+		return noEvidence, err
 	}
-	p.Destinations = slices.DeleteFunc(p.Destinations, func(d Destination) bool { return d.Count == 0 })
-	slices.SortFunc(p.Destinations, func(a, b Destination) int {
-		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Group, b.Group))
-	})
-	for _, d := range p.Destinations {
-		p.warnOf(d, p.topics[d.Topic])
+	for {
+		g, err := c.group(ctx, group)
+		if err != nil {
+			return noEvidence, err
+		}
+		if r := readingOf(g, group, topic, t.readers); r != undecided || c.waited >= rebalanceWait {
+			return r, nil
+		}
+		const step = rebalanceWait / 10
+		if c.waited += step; !pace.Sleep(ctx, step) {
+			return noEvidence, context.Cause(ctx)
+		}
+		delete(c.groups, group)
 	}
 }
 
-// warnOf tells who else may handle the copies, and if nobody may.
-func (p *planner) warnOf(d Destination, t *target) {
-	others := strings.Join(slices.DeleteFunc(slices.Clone(d.Readers), func(group string) bool { return group == d.Group }), ", ")
+// readingOf goes by the members' subscriptions before the commits, since a commit
+// stays for days after the last member has stopped reading its topic.
+func readingOf(g *broker.Group, group, topic string, readers []broker.Reader) reading {
+	running := g != nil && g.Members > 0
 	switch {
-	case errors.Is(t.unknown, errors.ErrUnsupported):
-		p.warn("%s does not tell who reads a topic; any reader that is not a Mulligan group will handle the copies too", p.topic.outlet().System())
-	case t.unknown != nil:
-		p.warn("the groups that read %q are unknown: %v", d.Topic, t.unknown)
-	case len(d.Readers) == 0:
-		p.warn("no group is known to read %q", d.Topic)
-	case d.Group == "":
-		p.warn("copies to %q are addressed to nobody, so every group that reads it will handle them: %s", d.Topic, others)
-	case !slices.Contains(d.Readers, d.Group):
-		p.warn("%q does not read %q, and no other Mulligan group will handle its copies; it is read by %s", d.Group, d.Topic, others)
-	case others != "":
-		p.warn("%q is also read by %s; Mulligan groups pass over the copies, and any other will handle them too", d.Topic, others)
+	case running && slices.Contains(g.Topics, topic):
+		return reads
+	case running && g.Topics != nil:
+		return readsNoMore
+	case running && slices.ContainsFunc(g.Commits, func(c broker.Claim) bool { return c.Topic != topic }):
+		return undecided
+	case slices.ContainsFunc(readers, func(r broker.Reader) bool { return r.Group == group }):
+		return reads
+	case len(readers) > 0:
+		return readsNoMore
 	}
-	if slices.Contains(t.readers, broker.Reader{Group: d.Group, Idle: true}) {
-		p.warn("%q has no members now, and no other Mulligan group will handle its copies; if it was renamed, name %q as the destination", d.Group, d.Topic)
-	}
+	return noEvidence
 }

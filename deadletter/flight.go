@@ -2,7 +2,6 @@ package deadletter
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
 const (
@@ -27,81 +27,78 @@ const (
 // flight follows letters from the write of their copy to that of their entry in
 // the journal. While one entry is being written, the next gathers.
 type flight struct {
-	topic           *Topic
-	entry           Entry
-	copies, entries broker.Writer
-	room            *semaphore.Weighted
-	stop            context.CancelCauseFunc
-	tell            func(done int)
-	stall           *time.Timer
+	topic  *Topic
+	lease  *lease
+	copies broker.Writer
+	room   *semaphore.Weighted
+	stop   context.CancelCauseFunc
+	tell   func(done int)
+	stall  *time.Timer
 
-	mu        sync.Mutex
-	flying    int
-	confirmed []pick // and in no entry yet
-	weight    int64  // of confirmed
-	writing   bool   // an entry
-	result    Result
-	trouble   error // the first that is final
-	passing   error // the last that is not
-	landed    chan struct{}
-	broken    chan struct{} // closed when nothing more can land
+	mu               sync.Mutex
+	flying           int
+	closed, leftOpen []pick // confirmed, and in no entry yet
+	weight           int64  // of those
+	writing          bool   // an entry
+	result           Result
+	trouble          error // the first that is final
+	passing          error // the last that is not
+	landed           chan struct{}
+	broken           chan struct{} // closed when nothing more can land
 }
 
-func newFlight(t *Topic, entry Entry, stop context.CancelCauseFunc, tell func(int)) *flight {
-	f := &flight{topic: t, entry: entry, stop: stop, tell: tell, room: semaphore.NewWeighted(maxBytesInFlight), broken: make(chan struct{})}
-	notice := func(n broker.Notice) {
+// outgoing is the copy of a letter.
+type outgoing struct {
+	broker.Message
+	partition  int
+	leavesOpen bool
+	probe      *probe // nil if its size is known to fit
+}
+
+func newFlight(t *Topic, l *lease, stop context.CancelCauseFunc, tell func(int)) *flight {
+	f := &flight{topic: t, lease: l, stop: stop, tell: tell, room: semaphore.NewWeighted(maxBytesInFlight), broken: make(chan struct{})}
+	f.copies = t.outlet().NewWriter(func(n broker.Notice) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.passing = n.Err
-	}
-	f.copies, f.entries = t.outlet().NewWriter(notice), t.log.NewWriter(notice)
+	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stall = time.AfterFunc(patience, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.flying > 0 || f.writing {
+		if f.flying > 0 {
 			f.abort(errors.Join(fmt.Errorf("the broker confirmed nothing for %v", patience), f.passing))
 		}
 	})
 	return f
 }
 
-// begin writes a record that tells of no letter, so that nothing is sent unless
-// the journal can be written.
-func (f *flight) begin(ctx context.Context) error {
-	begun := make(chan struct{})
-	f.mu.Lock()
-	f.write([]record{{Version: journalVersion, Entry: f.entry, Topic: f.topic.cfg.Topic}}, func() { close(begun) })
-	f.mu.Unlock()
-	select {
-	case <-begun:
-	case <-ctx.Done():
-	}
-	return context.Cause(ctx)
-}
-
 // add waits for room, and sends the copy of a letter. With no copy, the letter goes
 // straight to the journal.
-func (f *flight) add(ctx context.Context, letter, redriven *broker.Message, partition int) error {
-	c := &copyReceipt{f, pick{milli: letter.Time.UnixMilli(), offset: letter.Offset, partition: int32(letter.Partition)}, maxBytesInFlight / maxInFlight}
-	if redriven != nil {
-		c.weight = min(max(c.weight, int64(redriven.Size())), maxBytesInFlight)
+func (f *flight) add(ctx context.Context, letter *broker.Message, out *outgoing) error {
+	c := &copyReceipt{flight: f, weight: maxBytesInFlight / maxInFlight}
+	c.letter = pick{milli: letter.Time.UnixMilli(), offset: letter.Offset, partition: int32(letter.Partition)}
+	if out != nil {
+		c.weight, c.leavesOpen, c.probe = min(max(c.weight, int64(out.Size())), maxBytesInFlight), out.leavesOpen, out.probe
 	}
 	if ctx.Err() != nil || !f.room.TryAcquire(c.weight) && f.room.Acquire(ctx, c.weight) != nil {
 		return context.Cause(ctx)
+	}
+	if err := f.lease.check(); err != nil {
+		return err
 	}
 	f.mu.Lock()
 	if f.flying++; f.flying == 1 {
 		f.stall.Reset(patience)
 	}
 	f.mu.Unlock()
-	if redriven == nil {
+	if out == nil {
 		c.Done(nil)
 	} else if w, ok := f.copies.(broker.PartitionWriter); ok {
-		w.WriteTo(partition, *redriven, c)
+		w.WriteTo(out.partition, out.Message, c)
 	} else {
-		f.copies.Write(*redriven, c)
+		f.copies.Write(out.Message, c)
 	}
 	return nil
 }
@@ -109,23 +106,39 @@ func (f *flight) add(ctx context.Context, letter, redriven *broker.Message, part
 // copyReceipt follows the copy of one letter.
 type copyReceipt struct {
 	*flight
-	letter pick
-	weight int64
+	letter     pick
+	weight     int64
+	probe      *probe
+	leavesOpen bool
+	shortened  bool
 }
 
-// Shrink gives up no header: without them the copy would be a new message, to
-// every group.
-func (*copyReceipt) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
+// Shrink falls back to the short header, which keeps the copy's identity and its
+// group. Without that the copy would be a new message, to every group.
+func (c *copyReceipt) Shrink(m broker.Message) (broker.Message, bool) {
+	c.shortened = true
+	return moveheader.Shorten(m, c.topic.cfg.MessageIDHeader)
+}
 
 func (c *copyReceipt) Done(err error) {
 	f := c.flight
+	if c.probe != nil {
+		defer c.probe.end(err == nil, c.shortened) // after the run is stopped, if it must be
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
 	case err == nil:
-		f.confirmed, f.weight = append(f.confirmed, c.letter), f.weight+c.weight
+		if f.weight += c.weight; c.leavesOpen {
+			f.leftOpen = append(f.leftOpen, c.letter)
+		} else {
+			f.closed = append(f.closed, c.letter)
+		}
 		f.flush()
-	case !errors.Is(err, broker.ErrClosed):
+	case errors.Is(err, broker.ErrClosed):
+		f.result.Unsure++
+		f.release(1, c.weight)
+	default:
 		err = fmt.Errorf("the copy of %v: %w", broker.Position{Topic: f.topic.cfg.Topic, Partition: int(c.letter.partition), Offset: c.letter.offset}, err)
 		if f.fail(err); !errors.Is(err, broker.ErrTooLarge) {
 			f.stop(err) // the others would meet it too
@@ -138,52 +151,24 @@ func (c *copyReceipt) Done(err error) {
 // The methods from here to land expect mu to be held.
 
 func (f *flight) flush() {
-	if f.writing || len(f.confirmed) == 0 {
+	count, weight := len(f.closed)+len(f.leftOpen), f.weight
+	if f.writing || count == 0 {
 		return
 	}
-	count, weight := len(f.confirmed), f.weight
-	records := recordsOf(f.entry, f.topic.cfg.Topic, f.confirmed)
-	f.confirmed, f.weight = f.confirmed[:0], 0
-	f.write(records, func() {
+	f.lease.writeEntries(f.closed, f.leftOpen, func(err error) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if err != nil {
+			f.abort(err)
+			return
+		}
+		f.writing = false
 		f.result.Done += count
 		f.tell(f.result.Done)
 		f.release(count, weight)
 		f.flush()
 	})
-}
-
-// write calls then, with mu held, once the journal has all the records.
-func (f *flight) write(records []record, then func()) {
-	f.writing = true
-	receipt := &entryReceipt{f, len(records), then}
-	for _, r := range records {
-		r.Time = time.Now().UTC().Truncate(time.Millisecond)
-		value, _ := json.Marshal(r) // no field of it can fail
-		// One key keeps a topic's entries in one partition, and so in order.
-		f.entries.Write(broker.Message{Topic: f.topic.cfg.Journal, Key: []byte(r.Topic), Value: value}, receipt)
-	}
-}
-
-type entryReceipt struct {
-	*flight
-	left int
-	then func()
-}
-
-func (*entryReceipt) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
-
-func (e *entryReceipt) Done(err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if errors.Is(err, broker.ErrClosed) {
-		return
-	}
-	if err != nil {
-		e.abort(fmt.Errorf("write the journal: %w", err))
-	} else if e.left--; e.left == 0 {
-		e.writing = false
-		e.then()
-	}
+	f.writing, f.closed, f.leftOpen, f.weight = true, f.closed[:0], f.leftOpen[:0], 0
 }
 
 func (f *flight) release(count int, weight int64) {
@@ -214,8 +199,29 @@ func (f *flight) abort(err error) {
 	}
 }
 
-// land waits for the letters in flight, and ends the flight.
+// land waits for the letters in flight, releases the lease, and ends the flight.
 func (f *flight) land(ctx context.Context) (Result, error) {
+	f.awaitLanding(ctx)
+	f.mu.Lock()
+	if unsure := f.result.Unsure + f.flying; unsure > 0 {
+		f.fail(errors.Join(fmt.Errorf("%d letters were still under way", unsure), context.Cause(ctx), f.passing))
+	}
+	err := f.trouble
+	f.mu.Unlock()
+	f.lease.release()
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stall.Stop()
+	f.result.Unsure += f.flying
+	return f.result, err
+}
+
+// awaitLanding closes the writer of the copies: at once if the lease is lost, since
+// another run may soon send what is still queued there.
+func (f *flight) awaitLanding(ctx context.Context) {
+	abandon := sync.OnceFunc(f.copies.Close)
+	defer abandon()
 	landed := make(chan struct{})
 	f.mu.Lock()
 	if f.flying == 0 {
@@ -225,25 +231,19 @@ func (f *flight) land(ctx context.Context) (Result, error) {
 	}
 	f.mu.Unlock()
 	var late <-chan time.Time
-	for ending, waiting := ctx.Done(), true; waiting; {
+	for ending, lost := ctx.Done(), f.lease.held.Done(); ; {
 		select {
 		case <-ending:
 			ending, late = nil, time.After(grace)
-			continue
+		case <-lost:
+			lost = nil
+			abandon()
 		case <-landed:
+			return
 		case <-f.broken:
+			return
 		case <-late:
+			return
 		}
-		waiting = false
 	}
-	f.copies.Close() // first, as its receipts write entries
-	f.entries.Close()
-
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.stall.Stop()
-	if f.result.Unsure = f.flying; f.flying > 0 {
-		f.fail(errors.Join(fmt.Errorf("%d letters were still under way", f.flying), context.Cause(ctx), f.passing))
-	}
-	return f.result, f.trouble
 }

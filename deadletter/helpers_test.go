@@ -41,9 +41,12 @@ func inScene(t *testing.T, test func(s *scene)) {
 }
 
 // reopen forgets all but what the broker has, as a new process would.
-func (s *scene) reopen() {
+func (s *scene) reopen() { s.open(s.b) }
+
+// open is reopen for a broker that wraps the scene's.
+func (s *scene) open(log broker.Log) {
 	var err error
-	s.topic, err = deadletter.New(s.b, deadletter.Config{Topic: "D"})
+	s.topic, err = deadletter.New(log, deadletter.Config{Topic: "D"})
 	require.NoError(s, err)
 }
 
@@ -71,6 +74,12 @@ func (r *recorder) handle(_ context.Context, m broker.Message) error {
 	defer r.mu.Unlock()
 	r.seen = append(r.seen, m)
 	return r.err
+}
+
+func (r *recorder) calls() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.seen)
 }
 
 func headers(pairs ...string) broker.Headers {
@@ -119,7 +128,50 @@ func (s *scene) do(req deadletter.Request) deadletter.Result {
 	return result
 }
 
-var redriveAll = deadletter.Request{Action: deadletter.Redrive}
+var (
+	redriveAll      = deadletter.Request{Action: deadletter.Redrive}
+	forceAll        = deadletter.Request{Action: deadletter.Redrive, Force: true}
+	dismissAll      = deadletter.Request{Action: deadletter.Dismiss}
+	restoreRedriven = deadletter.Request{Action: deadletter.Restore, Filter: deadletter.Filter{States: []deadletter.State{deadletter.Redriven}}}
+)
+
+// assertRefused checks that req takes no letter, and refuses n for one reason.
+func (s *scene) assertRefused(req deadletter.Request, n int, reason string) {
+	s.Helper()
+	plan := s.plan(req)
+	assert.Zero(s, plan.Count)
+	require.Len(s, plan.Refused, 1)
+	assert.Equal(s, n, plan.Refused[0].Count)
+	assert.Contains(s, plan.Refused[0].Reason, reason)
+}
+
+// start runs a member of billing until stop is called or the test ends, and returns
+// once all is quiet. Its failures go to D, after the steps.
+func (s *scene) start(handler consumer.Handler, topics []string, steps ...errorpolicy.Policy) (stop func()) {
+	c, err := consumer.New(s.b, consumer.Config{
+		Group: "billing", Topics: topics, Handler: handler, Logger: slog.New(slog.DiscardHandler),
+		OnError: errorpolicy.Chain(append(steps, errorpolicy.MoveMessage("D"))...),
+	})
+	require.NoError(s, err)
+	ctx, cancel := context.WithCancel(s.Context())
+	ended := make(chan error)
+	go func() { ended <- c.Run(ctx) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		assert.NoError(s, <-ended)
+	})
+	s.Cleanup(stop)
+	time.Sleep(time.Minute)
+	return stop
+}
+
+// failInBilling has billing move n messages of T to D. Their values count up.
+func (s *scene) failInBilling(n int) {
+	for i := range n {
+		s.b.Append("T", broker.Message{Key: []byte("k" + strconv.Itoa(i%7)), Value: []byte(strconv.Itoa(i))})
+	}
+	s.start((&recorder{err: assert.AnError}).handle, []string{"T"})()
+}
 
 func numberOf(m broker.Message) int {
 	n, _ := strconv.Atoi(string(m.Value))

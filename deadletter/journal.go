@@ -18,11 +18,20 @@ type Journal struct {
 	// Letters that they told of count as open.
 	Unreadable int
 
+	// Trimmed is set if the journal's oldest records were deleted, and some may have
+	// been about letters that are still in the topic. Those letters count as open.
+	Trimmed bool
+
 	edition int
-	read    []broker.Span // of the journal's topic
-	genuine bool          // it has an entry, of any topic
-	records []*record
-	pages   map[pageID]*page
+	read    []broker.Span     // of the journal's topic
+	oldest  map[int]time.Time // of the first record in each of its partitions, of any topic
+	records []*record         // of this topic, without the renewals of a lease
+	states  index
+	sent    map[string]index // the redrives that left letters open, by destination
+	lease   leaseState
+
+	told bounds // covers the letters of the entries that were read
+	lost bounds // covers the letters of the entries that were deleted
 }
 
 // A topic that begins with more than maxStrays other records is someone else's.
@@ -30,36 +39,47 @@ const maxStrays = 100
 
 var errNoJournal = errors.New("it has records, and none is an entry: is it another topic's name?")
 
-const pageSize = 512
-
-type pageID struct {
-	partition int
-	number    int64
-}
-
-// page holds for each offset the last record that tells of it, counted from 1.
-type page struct {
-	edition int // of the journal that may write to it; later ones copy it first
-	records [pageSize]uint32
-}
-
 // State returns the state of the letter that has this position and timestamp.
 func (j *Journal) State(at broker.Position, stamp time.Time) State {
-	if r := j.last(at, stamp); r != nil {
+	if r := j.last(j.states, at, stamp); r != nil {
 		return r.state
 	}
 	return Open
 }
 
-func (j *Journal) last(at broker.Position, stamp time.Time) *record {
-	p := j.pages[pageID{at.Partition, at.Offset / pageSize}]
-	if p == nil || at.Offset < 0 || p.records[at.Offset%pageSize] == 0 {
-		return nil
-	}
-	if r := j.records[p.records[at.Offset%pageSize]-1]; r.dates(stamp) {
-		return r
+// last returns the last record in x that tells of a letter, or nil.
+func (j *Journal) last(x index, at broker.Position, stamp time.Time) *record {
+	if n := x.get(at.Partition, at.Offset); n > 0 && j.records[n-1].dates(stamp) {
+		return j.records[n-1]
 	}
 	return nil
+}
+
+// lastSent returns the redrive that sent m to a topic and left it open, or nil if
+// there was none since its state last changed.
+func (j *Journal) lastSent(m *broker.Message, topic string) *record {
+	sent := j.last(j.sent[topic], m.Position(), m.Time)
+	if sent == nil {
+		return nil
+	}
+	if changed := j.last(j.states, m.Position(), m.Time); changed != nil && changed.supersedes(sent) {
+		return nil
+	}
+	return sent
+}
+
+// mayHaveLost reports whether m may count as open only because its entry was deleted.
+func (j *Journal) mayHaveLost(m *broker.Message) bool {
+	return j.lost.covers(m) && j.last(j.states, m.Position(), m.Time) == nil
+}
+
+// actedOnSince reports whether m has changed its state, or was sent to this topic,
+// since the journal was as before.
+func (j *Journal) actedOnSince(before *Journal, m *broker.Message, topic string) bool {
+	differ := func(a, b *record) bool { return a != nil && (b == nil || a.at != b.at) }
+	at := m.Position()
+	return j != before && (differ(j.last(j.states, at, m.Time), before.last(before.states, at, m.Time)) ||
+		differ(j.lastSent(m, topic), before.lastSent(m, topic)))
 }
 
 // entries returns all that was done with one letter, oldest first.
@@ -101,71 +121,83 @@ func (t *Topic) readJournal(ctx context.Context, held []broker.Span) (*Journal, 
 	if err != nil && !errors.Is(err, broker.ErrNoTopic) {
 		return nil, fmt.Errorf("read the journal: %w", err)
 	}
-	if slices.Equal(whole, last.read) {
+	if slices.Equal(whole, last.read) && len(last.lost.within(held)) == len(last.lost) {
 		return last, nil
 	}
-	unread, follows := last.unread(whole)
-	next := &Journal{edition: last.edition + 1, read: whole, pages: make(map[pageID]*page)}
-	if follows {
-		next.genuine, next.Unreadable, next.records = last.genuine, last.Unreadable, slices.Clip(last.records)
-		maps.Copy(next.pages, last.pages)
-	}
-
-	if err = t.log.Read(ctx, t.cfg.Journal, unread, func(m *broker.Message) error {
-		r, spans, err := parseRecord(m.Value)
-		switch {
-		case errors.Is(err, errNewerJournal):
-			return fmt.Errorf("%v: %w", m.Position(), err)
-		case err != nil:
-			if next.Unreadable++; !next.genuine && next.Unreadable > maxStrays {
-				return errNoJournal
-			}
-		case r.Topic == t.cfg.Topic && len(spans) > 0:
-			next.add(r, spans, held)
-		}
-		next.genuine = next.genuine || err == nil
-		return nil
-	}); err == nil && next.Unreadable > 0 && !next.genuine {
+	next, unread := last.next(whole)
+	err = t.log.Read(ctx, t.cfg.Journal, unread, func(m *broker.Message) error { return next.add(m, t.cfg.Topic, held) })
+	if err == nil && next.Unreadable > 0 && len(next.oldest) == 0 {
 		err = errNoJournal
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the journal %q: %w", t.cfg.Journal, err)
 	}
+	next.lost, next.Trimmed = next.findLost(held)
 	last = next
 	return next, nil
 }
 
-// unread returns what whole has beyond j, or all of it if it does not follow
-// from j, because the journal's topic was made anew.
-func (j *Journal) unread(whole []broker.Span) (unread []broker.Span, follows bool) {
+// next returns the journal that follows j once the journal's topic holds whole, and
+// what must still be read into it. If the topic was trimmed or made anew it starts
+// over, so that every process finds the same states and the same lease.
+func (j *Journal) next(whole []broker.Span) (next *Journal, unread []broker.Span) {
+	next = &Journal{edition: j.edition + 1, read: whole, oldest: make(map[int]time.Time), states: make(index), sent: make(map[string]index)}
 	unread = slices.Clone(whole)
 	for i, read := range j.read {
-		if i >= len(whole) || whole[i].End < read.End {
-			return whole, false
+		if i >= len(whole) || whole[i].End < read.End || whole[i].Start != read.Start {
+			return next, whole
 		}
-		unread[i].Start = max(unread[i].Start, read.End)
+		unread[i].Start = read.End
 	}
-	return unread, true
+	next.Unreadable, next.records, next.told, next.lease = j.Unreadable, slices.Clip(j.records), slices.Clone(j.told), j.lease.clone()
+	maps.Copy(next.oldest, j.oldest)
+	maps.Copy(next.states, j.states)
+	for topic, x := range j.sent {
+		next.sent[topic] = maps.Clone(x)
+	}
+	return next, unread
 }
 
-func (j *Journal) add(r *record, spans, held []broker.Span) {
-	j.records = append(j.records, r)
+// add reads one record of the journal's topic.
+func (j *Journal) add(m *broker.Message, topic string, held []broker.Span) error {
+	r, spans, err := parseRecord(m.Value)
+	if errors.Is(err, errNewerJournal) {
+		return fmt.Errorf("%v: %w", m.Position(), err)
+	} else if err != nil {
+		if j.Unreadable++; len(j.oldest) == 0 && j.Unreadable > maxStrays {
+			return errNoJournal
+		}
+		return nil
+	}
+	if _, known := j.oldest[m.Partition]; !known {
+		j.oldest[m.Partition] = r.Time
+	}
+	if r.Topic != topic {
+		return nil
+	}
+	r.at = recordID{m.Partition, m.Offset}
+	if j.lease.apply(r); r.Lease != renew {
+		j.records = append(j.records, r)
+		j.index(r, spans, held)
+	}
+	return nil
+}
+
+// index makes r, which is the last of the records, count for its letters.
+func (j *Journal) index(r *record, spans, held []broker.Span) {
+	x := j.states
+	if r.LeftOpen {
+		if j.sent[r.To] == nil {
+			j.sent[r.To] = make(index)
+		}
+		x = j.sent[r.To]
+	} else if len(spans) > 0 {
+		j.told.add(r.bound(spans))
+	}
 	for _, s := range spans {
 		if s.Partition < len(held) {
 			s.Start = max(s.Start, held[s.Partition].Start)
 		}
-		for offset := s.Start; offset < s.End; {
-			id := pageID{s.Partition, offset / pageSize}
-			p := j.pages[id]
-			if p == nil {
-				p = &page{edition: j.edition}
-			} else if p.edition != j.edition {
-				p = &page{j.edition, p.records}
-			}
-			j.pages[id] = p
-			for end := min(s.End, (id.number+1)*pageSize); offset < end; offset++ {
-				p.records[offset%pageSize] = uint32(len(j.records))
-			}
-		}
+		x.set(j.edition, s, uint32(len(j.records)), func(n uint32) bool { return r.supersedes(j.records[n-1]) })
 	}
 }

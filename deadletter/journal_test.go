@@ -2,6 +2,8 @@ package deadletter_test
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,6 +33,20 @@ func (s *scene) journal(values ...string) {
 	}
 }
 
+// Format 1 with the fields that came after the first release: a trial, and then a
+// redrive that closes the same letters. RUN stands for a random id.
+const (
+	goldenHead  = `{"version":1,"action":"redrive","by":"ana","time":"2000-01-01T00:00:00Z","note":"fixed","to":"T","topic":"D","partition":0,`
+	goldenTrial = goldenHead + `"offsets":"","oldest":0,"newest":0,"run":"RUN","epoch":1,"lease":"claim"}
+` + goldenHead + `"offsets":"","oldest":1000,"newest":1000,"sent":"0","run":"RUN","epoch":1}
+` + goldenHead + `"offsets":"","oldest":1001,"newest":1003,"sent":"1,3","run":"RUN","epoch":1}
+` + goldenHead + `"offsets":"","oldest":0,"newest":0,"run":"RUN","epoch":1,"lease":"release"}`
+	goldenRedrive = goldenHead + `"offsets":"","oldest":0,"newest":0,"run":"RUN","epoch":2,"lease":"claim"}
+` + goldenHead + `"offsets":"0","oldest":1000,"newest":1000,"run":"RUN","epoch":2}
+` + goldenHead + `"offsets":"1,3","oldest":1001,"newest":1003,"run":"RUN","epoch":2,"earlier":[{"partition":0,"end":1,"newest":1000}]}
+` + goldenHead + `"offsets":"","oldest":0,"newest":0,"run":"RUN","epoch":2,"lease":"release","earlier":[{"partition":0,"end":4,"newest":1003}]}`
+)
+
 func TestFormat1IsWritten(t *testing.T) {
 	inScene(t, func(s *scene) {
 		s.fillPartition(1000)
@@ -42,14 +58,37 @@ func TestFormat1IsWritten(t *testing.T) {
 		})
 		first := deadletter.Filter{At: []broker.Span{{Start: 0, End: 2}, {Start: 3, End: 4}}}
 		s.do(deadletter.Request{Action: deadletter.Redrive, Filter: first, To: "T", Note: "fixed"})
+		first.States = []deadletter.State{deadletter.Open, deadletter.Redriven}
+		s.do(deadletter.Request{Action: deadletter.Redrive, Filter: first, To: "T", Note: "fixed", Close: true})
 		var got []string
 		for _, m := range s.b.Messages("D.journal") {
 			assert.Equal(s, "D", string(m.Key))
-			got = append(got, string(m.Value))
+			got = append(got, regexp.MustCompile(`"run":"\w{26}"`).ReplaceAllString(string(m.Value), `"run":"RUN"`))
 		}
-		const head = `{"version":1,"action":"redrive","by":"ana","time":"2000-01-01T00:00:00Z","note":"fixed","to":"T","topic":"D","partition":0,`
-		assert.Equal(s, []string{goldenStart, head + `"offsets":"0","oldest":1000,"newest":1000}`, head + `"offsets":"1,3","oldest":1001,"newest":1003}`}, got)
+		assert.Equal(s, strings.Split(goldenTrial+"\n"+goldenRedrive, "\n"), got)
 	})
+}
+
+func TestFormat1IsReadWithItsLaterFields(t *testing.T) {
+	s := newScene(t)
+	s.fillPartition(1000)
+	s.journal(strings.Split(goldenTrial, "\n")...)
+	plan := s.plan(deadletter.Request{Action: deadletter.Redrive, To: "T"})
+	assert.Equal(t, []int{5, 2, 3}, []int{s.count(deadletter.Open), plan.Count, plan.AlreadySent})
+
+	s.journal(strings.Split(goldenRedrive, "\n")...)
+	assert.Equal(t, 3, s.count(deadletter.Redriven))
+	assert.Empty(t, s.plan(deadletter.Request{Action: deadletter.Dismiss}).Warnings)
+}
+
+// The first release did not note whether the group read the destination. Many such
+// redrives were meant, and to open their letters would repeat them.
+func TestARedriveOfTheFirstReleaseToANamedTopicStaysClosedUntilRestored(t *testing.T) {
+	s := newScene(t)
+	s.fillPartition(1000)
+	s.journal(goldenStart, goldenEntry)
+	assert.Equal(t, 3, s.do(restoreRedriven).Done)
+	assert.Equal(t, 5, s.plan(deadletter.Request{Action: deadletter.Redrive, To: "T"}).Count)
 }
 
 func TestFormat1IsRead(t *testing.T) {
@@ -109,6 +148,7 @@ func TestAJournalOnceReadNeverChanges(t *testing.T) {
 
 func FuzzJournal(f *testing.F) {
 	f.Add(goldenEntry)
+	f.Add(strings.Split(goldenRedrive, "\n")[2])
 	f.Add(fmt.Sprintf(`{"version":1,"action":"dismiss","topic":"D","partition":1,"offsets":"%d,5-"}`, 1<<62-1))
 	f.Fuzz(func(t *testing.T, value string) {
 		s := newScene(t)

@@ -41,6 +41,11 @@ type Letter struct {
 	FirstFailed time.Time
 	Failed      time.Time // the last failure, else the record's time
 
+	// Transformed lists what a policy's Transform changed: "key", "value" and
+	// "headers". Such a letter is not the message that failed, and a redrive
+	// refuses it unless forced.
+	Transformed []string
+
 	Redrives int // before it came here this time
 	State    State
 

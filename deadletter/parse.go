@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
 // parser reads headers into a letter. It copies nothing, and remembers what
@@ -24,6 +25,7 @@ type parser struct {
 	dialect *dialect
 	found   [fields]*broker.Header
 	letter  *Letter
+	headers broker.Headers // of the letter, with a short header written out in full
 }
 
 type parsedTime struct {
@@ -37,6 +39,10 @@ func text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 func (p *parser) parse(m *broker.Message, l *Letter) {
 	*l = Letter{Message: *m, Format: Unknown, Origin: broker.Position{Partition: broker.NoPartition, Offset: broker.NoOffset}, idHeader: p.idHeader}
 	p.letter, l.first = l, l.Origin
+	if _, short := m.Headers.Lookup(broker.HeaderMovedShort); short {
+		m = p.expand(*m)
+	}
+	p.headers = m.Headers
 	movedTo, _ := m.Headers.Lookup(broker.HeaderMovedTo)
 	sealed := movedTo != nil && intact(*m, movedTo)
 	p.choose(m.Headers, sealed && string(movedTo) == m.Topic)
@@ -53,6 +59,9 @@ func (p *parser) parse(m *broker.Message, l *Letter) {
 	}
 	if sealed {
 		p.readRedrives(m.Headers)
+		if parts, _ := m.Headers.Lookup(broker.HeaderTransformed); len(parts) > 0 {
+			l.Transformed = strings.SplitN(text(parts), ",", 3)
+		}
 	}
 	id, ok := m.Headers.Lookup(p.idHeader)
 	if !ok {
@@ -64,6 +73,14 @@ func (p *parser) parse(m *broker.Message, l *Letter) {
 	if !p.noCause {
 		l.Cause = causeOf(l, &p.scratch)
 	}
+}
+
+// expand returns m with the move headers that its short header stands for.
+func (p *parser) expand(m broker.Message) *broker.Message {
+	if moveheader.Expand(&m, p.idHeader); !m.Moved() {
+		p.letter.Damage = append(p.letter.Damage, broker.HeaderMovedShort)
+	}
+	return &m
 }
 
 // intact reports whether m has the key and value that its move headers were

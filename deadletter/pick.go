@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/mulligan/mulligan/broker"
@@ -11,7 +12,7 @@ import (
 type pick struct {
 	milli, offset int64
 	partition     int32
-	tag           int32 // its destination in a plan, its size in a list
+	tag           int32 // its size in a list
 }
 
 func pickOf(l *Letter) pick {
@@ -22,7 +23,7 @@ func olderFirst(a, b pick) int {
 	return cmp.Or(cmp.Compare(a.milli, b.milli), cmp.Compare(a.offset, b.offset), cmp.Compare(a.partition, b.partition))
 }
 
-// picker keeps the picks that come first in an order. A limit of 0 keeps all.
+// picker keeps the picks that come first in an order.
 type picker struct {
 	limit int
 	order func(a, b pick) int
@@ -30,13 +31,13 @@ type picker struct {
 }
 
 func (p *picker) add(next pick) {
-	if p.picks = append(p.picks, next); p.limit > 0 && len(p.picks)/2 > max(p.limit, 128) {
+	if p.picks = append(p.picks, next); len(p.picks)/2 > max(p.limit, 128) {
 		p.picked()
 	}
 }
 
 func (p *picker) picked() []pick {
-	if p.limit > 0 && len(p.picks) > p.limit {
+	if len(p.picks) > p.limit {
 		slices.SortFunc(p.picks, p.order)
 		p.picks = p.picks[:p.limit]
 	}
@@ -45,19 +46,33 @@ func (p *picker) picked() []pick {
 
 // spansOf returns the places of picks in the order that a read needs.
 func spansOf(picks []pick) []broker.Span {
-	// A scan yields long runs of one partition, so few spans are left to sort.
-	var runs []broker.Span
+	set := make(spanSet)
 	for _, p := range picks {
-		if n := len(runs) - 1; n >= 0 && runs[n].Partition == int(p.partition) && runs[n].End == p.offset {
-			runs[n].End++
-		} else {
-			runs = append(runs, broker.Span{Partition: int(p.partition), Start: p.offset, End: p.offset + 1})
-		}
+		set.add(p.partition, p.offset)
 	}
-	slices.SortFunc(runs, compareSpans)
-	spans := runs[:0]
-	for _, s := range runs {
-		spans = appendSpan(spans, s)
+	return set.sorted()
+}
+
+// spanSet gathers places, by partition.
+type spanSet map[int32][]broker.Span
+
+func (set spanSet) add(partition int32, offset int64) {
+	// A partition's offsets mostly rise one by one, so few spans are left to sort.
+	if runs := set[partition]; len(runs) > 0 && runs[len(runs)-1].End == offset {
+		runs[len(runs)-1].End++
+	} else {
+		set[partition] = append(runs, broker.Span{Partition: int(partition), Start: offset, End: offset + 1})
+	}
+}
+
+// sorted returns the places in the order that a read needs.
+func (set spanSet) sorted() []broker.Span {
+	var spans []broker.Span
+	for _, partition := range slices.Sorted(maps.Keys(set)) {
+		slices.SortFunc(set[partition], compareSpans)
+		for _, s := range set[partition] {
+			spans = appendSpan(spans, s)
+		}
 	}
 	return spans
 }

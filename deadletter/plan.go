@@ -17,10 +17,13 @@ type Request struct {
 	Action Action
 
 	// Filter chooses among the open letters, or the dismissed ones for Restore.
-	// A redrive takes others only if Filter.States names them.
+	// A redrive takes others only if Filter.States names them. Restore takes
+	// redriven letters if Filter.States names that state, or if each span of
+	// Filter.At is one letter.
 	Filter Filter
 
-	// Limit takes only this many, the oldest first. Default all.
+	// Limit takes only this many, the oldest first. For a redrive those are the
+	// first in their origin. Default all.
 	Limit int
 
 	// Note is kept in the journal. It has at most 1,000 bytes.
@@ -28,14 +31,25 @@ type Request struct {
 
 	// To sends the copies to this topic, addressed to nobody. By default each goes
 	// to its origin, addressed to the group that failed.
+	//
+	// A letter stays open unless its group reads this topic, so a trial closes
+	// nothing. Another redrive to this topic leaves it out, unless Filter.States
+	// names Redriven.
 	To string
+
+	// Close makes every letter that is sent to To redriven, whoever reads that topic.
+	Close bool
 
 	// Rate is the most copies a second. Default no limit.
 	Rate float64
 
-	// Force also sends the messages that were redriven Config.MaxRedrives times,
-	// and those for a group that has no commit in a topic which others read.
+	// Force also sends the letters that were redriven Config.MaxRedrives times, that
+	// a Transform changed, whose group no longer reads their origin, or whose
+	// entries the journal may have lost. Nothing is sent to a compacted topic.
 	Force bool
+
+	// OnWait, if set, is called when Run begins to wait for another run.
+	OnWait func(Holder)
 }
 
 const (
@@ -49,18 +63,26 @@ type Plan struct {
 	Request Request // only its Note may be changed before Run
 	Count   int     // of the letters that Run acts on
 
+	// StayOpen is how many of Count keep their state, because their group is not
+	// known to read Request.To.
+	StayOpen int
+
 	// Of the other letters that the filter chooses:
-	OverLimit int
-	LeftOut   map[State]int // for their state
-	Refused   []Refusal
+	OverLimit   int
+	LeftOut     map[State]int // for their state
+	AlreadySent int           // to Request.To, by a redrive that left them open
+	Refused     []Refusal
 
 	Destinations []Destination // of a redrive, the largest first
 	Warnings     []string      // for the operator to read before agreeing
 
 	topic   *Topic
 	journal *Journal
-	spans   []broker.Span
-	newest  time.Time // of the letters' timestamps
+	letters []planned // in their origin's order, for a redrive
+	inOrder bool      // the topic has them in that order, wherever the order matters
+	routes  routes
+	homes   map[keyID]int32 // the partition for each key that came from several
+	newest  time.Time       // of the letters' timestamps
 }
 
 // Destination is where some of a redrive's copies go.
@@ -98,6 +120,8 @@ func (r *Request) check(cfg *Config) error {
 		return fmt.Errorf("the note has %d bytes, and may have %d", len(r.Note), maxNote)
 	case r.Action != Redrive && (r.To != "" || r.Rate != 0 || r.Force):
 		return fmt.Errorf("a destination, a rate and force are for a redrive, not a %s", r.Action)
+	case r.Close && r.To == "":
+		return errors.New("close is for a redrive that names a destination")
 	case cfg.keeps(r.To):
 		return fmt.Errorf("the destination %q is the dead-letter topic or its journal", r.To)
 	}
@@ -110,26 +134,27 @@ func (c *Config) keeps(topic string) bool {
 	return c.Via == nil && (topic == c.Topic || topic == c.Journal)
 }
 
-// takes reports whether the action applies to a letter in this state.
+// takes reports whether the action applies to a letter in this state, given that
+// the filter chooses it.
 func (r *Request) takes(s State) bool {
 	switch {
 	case r.Action == Restore:
-		return s == Dismissed
+		return s == Dismissed || s == Redriven && r.reopensRedriven()
 	case r.Action == Redrive && len(r.Filter.States) > 0:
 		return true
 	}
 	return s == Open
 }
 
-// addressOf returns where l's copy goes.
-func (r *Request) addressOf(l *Letter) address {
-	if r.To != "" {
-		return address{topic: r.To}
-	}
-	return address{l.Origin.Topic, l.Group}
+// reopensRedriven is false for a plain restore. Undoing a dismissal would else
+// open every letter that was ever redriven, and the next redrive would repeat them.
+func (r *Request) reopensRedriven() bool {
+	at := r.Filter.At
+	return len(r.Filter.States) > 0 || len(at) > 0 && !slices.ContainsFunc(at, func(s broker.Span) bool { return s.End != s.Start+1 })
 }
 
-type address struct{ topic, group string }
+// skipsSent reports whether it leaves out the letters that were sent to To before.
+func (r *Request) skipsSent() bool { return r.To != "" && !slices.Contains(r.Filter.States, Redriven) }
 
 // Plan reads the topic to find what req would do. It writes nothing.
 func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan, error) {
@@ -139,14 +164,16 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 	}
 	p := newPlanner(t, req)
 	if req.To != "" {
-		if to, err := p.lookUp(ctx, req.To); err != nil {
+		if to, err := p.router.topic(ctx, req.To); err != nil {
 			return nil, err
 		} else if !to.exists {
 			return nil, fmt.Errorf("the destination: %w: %q", broker.ErrNoTopic, req.To)
 		}
 	}
+	anyState := req.Filter
+	anyState.States = nil
 	var err error
-	if p.journal, err = t.scan(ctx, p.newParser(), req.Filter, progress, func(l *Letter) error { return p.consider(ctx, l) }); err != nil {
+	if p.journal, err = t.scan(ctx, p.newParser(), anyState, progress, func(l *Letter, j *Journal) error { return p.consider(ctx, l, j) }); err != nil {
 		return nil, err
 	}
 	p.finish()
@@ -158,4 +185,4 @@ func (p *Plan) newParser() *parser {
 }
 
 // Places returns where the letters are that Run acts on.
-func (p *Plan) Places() []broker.Span { return slices.Clone(p.spans) }
+func (p *Plan) Places() []broker.Span { return placesOf(p.letters) }

@@ -1,82 +1,91 @@
 package deadletter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // planner is a plan under way.
 type planner struct {
 	*Plan
-	eligible int
-	oldest   picker
-	latest   map[int32]int64 // time so far, by partition
-	reasons  map[string]int  // indexes in Refused
+	router   *router
+	sorter   sorter
+	keys     keyHomes
+	reasons  map[string]int // indexes in Refused
 	tooOften string
 
-	addresses map[address]outlook
-	topics    map[string]*target
+	// Of the letters that the request takes, those over its limit too:
+	transformed, reopened int
 }
-
-const maxWarnings = 50
 
 func newPlanner(t *Topic, req Request) *planner {
-	return &planner{
-		Plan:      &Plan{Request: req, LeftOut: make(map[State]int), topic: t},
-		oldest:    picker{limit: req.Limit, order: olderFirst},
-		latest:    make(map[int32]int64),
-		reasons:   make(map[string]int),
-		tooOften:  fmt.Sprintf("redriven %d times already; force it to send it again", t.cfg.MaxRedrives),
-		addresses: make(map[address]outlook),
-		topics:    make(map[string]*target),
+	p := &planner{
+		Plan:     &Plan{Request: req, LeftOut: make(map[State]int), topic: t},
+		sorter:   sorter{sequences: make(map[sequenceID]*sequence)},
+		keys:     keyHomes{make(map[keyID]int32), make(map[keyID]int32)},
+		reasons:  make(map[string]int),
+		tooOften: fmt.Sprintf("redriven %d times already; force it to send it again", t.cfg.MaxRedrives),
 	}
+	p.router = newRouter(t, &p.Request)
+	return p
 }
 
-func (p *planner) consider(ctx context.Context, l *Letter) error {
+// consider is given each letter that the filter chooses, whatever its state.
+func (p *planner) consider(ctx context.Context, l *Letter, j *Journal) error {
+	req := &p.Request
 	if cfg := &p.topic.cfg; l.Origin.Topic == cfg.Journal && l.OriginSystem == "" {
 		return fmt.Errorf("%q is no journal: %v came from there", cfg.Journal, l.Message.Position())
 	}
-	if !p.Request.takes(l.State) {
+	if req.Action == Redrive {
+		p.keys.add(l)
+	}
+	switch {
+	case !req.Filter.allows(l.State):
+	case !req.takes(l.State):
 		p.LeftOut[l.State]++
-		return nil
+	case req.Action != Redrive:
+		p.take(l, plannedOf(l), arrivalRank(l))
+	case req.skipsSent() && j.lastSent(&l.Message, req.To) != nil:
+		p.AlreadySent++
+	default:
+		return p.considerRedrive(ctx, l, j)
 	}
-	next := pickOf(l)
-	if p.Request.Action == Redrive {
-		if reason := p.objection(l); reason != "" {
-			p.refuse(l, reason)
-			return nil
-		}
-		to, err := p.outlookOf(ctx, p.Request.addressOf(l))
-		if err != nil {
-			return err
-		}
-		if next.tag = to.index; to.refusal != "" {
-			p.refuse(l, to.refusal)
-			return nil
-		}
-	}
-	if p.Request.Limit > 0 {
-		// A limit must take the start of each partition, or it would reorder a key.
-		next.milli = max(next.milli, p.latest[next.partition])
-		p.latest[next.partition] = next.milli
-	}
-	if l.Message.Time.After(p.newest) {
-		p.newest = l.Message.Time
-	}
-	p.eligible++
-	p.oldest.add(next)
 	return nil
 }
 
+func (p *planner) considerRedrive(ctx context.Context, l *Letter, j *Journal) (err error) {
+	next, reason := plannedOf(l), p.objection(l, j)
+	if reason == "" {
+		if next.route, err = p.router.find(ctx, l); err != nil {
+			return err
+		}
+		reason = p.router.routes.all[next.route].refusal
+	}
+	if reason != "" {
+		p.refuse(l, reason)
+	} else {
+		p.take(l, next, originRank(l))
+	}
+	return nil
+}
+
+const lostEntry = "the journal's oldest records were deleted, so it may have been redriven or dismissed already; dismiss it, or force it"
+
 // objection returns why l cannot be redriven, or "".
-func (p *planner) objection(l *Letter) string {
-	cfg := &p.topic.cfg
+func (p *planner) objection(l *Letter, j *Journal) string {
+	cfg, forced := &p.topic.cfg, p.Request.Force
 	switch {
 	case l.Format == ShareGroup && l.Message.Key == nil && l.Message.Value == nil:
 		return "it only points at its origin, and has no key or value to send"
-	case l.Redrives >= cfg.MaxRedrives && !p.Request.Force:
+	case l.Redrives >= cfg.MaxRedrives && !forced:
 		return p.tooOften
+	case l.Transformed != nil && !forced:
+		return "a Transform changed its " + changedParts(l) + ", so it is not the message that failed; force it to send it as it is"
+	case j.mayHaveLost(&l.Message) && !forced:
+		return lostEntry
 	case p.Request.To != "":
 		return ""
 	case l.borrowed:
@@ -93,6 +102,25 @@ func (p *planner) objection(l *Letter) string {
 	return ""
 }
 
+// changedParts uses none of the header's own text, so that reasons stay few.
+func changedParts(l *Letter) string {
+	parts := slices.DeleteFunc([]string{"key", "value", "headers"}, func(part string) bool { return !slices.Contains(l.Transformed, part) })
+	return cmp.Or(strings.Join(parts, " and "), "content")
+}
+
+func (p *planner) take(l *Letter, next planned, r rank) {
+	if l.Message.Time.After(p.newest) {
+		p.newest = l.Message.Time
+	}
+	if p.Request.Action == Redrive && l.Transformed != nil {
+		p.transformed++
+	}
+	if p.Request.Action == Restore && l.State == Redriven {
+		p.reopened++
+	}
+	p.sorter.add(next, r)
+}
+
 func (p *planner) refuse(l *Letter, reason string) {
 	i, known := p.reasons[reason]
 	if !known {
@@ -103,21 +131,38 @@ func (p *planner) refuse(l *Letter, reason string) {
 }
 
 func (p *planner) finish() {
-	picks, cfg := p.oldest.picked(), &p.topic.cfg
-	p.Count, p.OverLimit, p.spans = len(picks), p.eligible-len(picks), spansOf(picks)
-	if n := p.journal.Unreadable; n > 0 {
-		p.warn("%d records of the journal %q cannot be read; letters that they told of count as open", n, cfg.Journal)
-	}
-	if p.journal.read == nil && cfg.Journal != cfg.Topic+journalSuffix {
-		p.warn("there is no journal %q yet, so every letter counts as open", cfg.Journal)
-	}
+	p.letters, p.routes, p.homes = p.sorter.first(p.Request.Limit), p.router.routes, p.keys.several
+	p.inOrder = len(p.homes) == 0 && p.sorter.inOrder()
+	p.Count, p.OverLimit = len(p.letters), p.sorter.count-len(p.letters)
 	if p.Request.Action == Redrive {
-		p.describeDestinations(picks)
+		p.countDestinations()
 	}
+	p.warnOfJournal()
+	p.warnOfLetters()
+	p.warnOfDestinations()
 }
 
-func (p *planner) warn(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); len(p.Warnings) < maxWarnings && !slices.Contains(p.Warnings, warning) {
-		p.Warnings = append(p.Warnings, warning)
+func (p *planner) countDestinations() {
+	for _, l := range p.letters {
+		p.routes.all[l.route].count++
 	}
+	for _, r := range p.routes.all {
+		if r.leavesOpen {
+			p.StayOpen += r.count
+		}
+		switch {
+		case r.count == 0:
+		case p.Request.To != "" && len(p.Destinations) > 0:
+			p.Destinations[0].Count += r.count
+		default:
+			d := Destination{Topic: r.topic, Group: p.Request.addressee(&r), Count: r.count}
+			for _, reader := range p.router.topics[r.topic].readers {
+				d.Readers = append(d.Readers, reader.Group)
+			}
+			p.Destinations = append(p.Destinations, d)
+		}
+	}
+	slices.SortFunc(p.Destinations, func(a, b Destination) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Group, b.Group))
+	})
 }

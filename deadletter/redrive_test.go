@@ -196,13 +196,14 @@ func TestADismissalIsUndone(t *testing.T) {
 func TestBadRequestsAreRefused(t *testing.T) {
 	s := newScene(t)
 	for cause, req := range map[string]deadletter.Request{
-		"no action":         {},
-		"limit":             {Action: deadletter.Redrive, Limit: -1},
-		"rate":              {Action: deadletter.Redrive, Rate: -1},
-		"for a redrive":     {Action: deadletter.Dismiss, To: "T"},
-		"its journal":       {Action: deadletter.Redrive, To: "D.journal"},
-		`no such topic: "U`: {Action: deadletter.Redrive, To: "U"},
-		"not before":        {Action: deadletter.Redrive, Filter: deadletter.Filter{Since: time.Unix(2, 0), Until: time.Unix(1, 0)}},
+		"no action":           {},
+		"limit":               {Action: deadletter.Redrive, Limit: -1},
+		"rate":                {Action: deadletter.Redrive, Rate: -1},
+		"for a redrive":       {Action: deadletter.Dismiss, To: "T"},
+		"names a destination": {Action: deadletter.Redrive, Close: true},
+		"its journal":         {Action: deadletter.Redrive, To: "D.journal"},
+		`no such topic: "U`:   {Action: deadletter.Redrive, To: "U"},
+		"not before":          {Action: deadletter.Redrive, Filter: deadletter.Filter{Since: time.Unix(2, 0), Until: time.Unix(1, 0)}},
 	} {
 		_, err := s.topic.Plan(t.Context(), req, nil)
 		assert.ErrorContains(t, err, cause)

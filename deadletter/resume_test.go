@@ -25,11 +25,13 @@ func TestACancelledRunResumesAndRepeatsNothing(t *testing.T) {
 		var told int64
 		result, err := s.plan(deadletter.Request{Action: deadletter.Redrive, Rate: 10}).Run(ctx, "ana", func(done, _ int64) { told = done })
 		require.ErrorIs(s, err, context.DeadlineExceeded)
-		assert.Equal(s, deadletter.Result{Done: 39}, result)
-		assert.EqualValues(s, 39, told)
+		sent := len(s.b.Messages("T"))
+		assert.InDelta(s, 35, sent, 4, "a key's first copies wait for each other, which takes some of the time")
+		assert.Equal(s, deadletter.Result{Done: sent}, result)
+		assert.EqualValues(s, sent, told)
 
 		s.reopen()
-		assert.Equal(s, 61, s.do(redriveAll).Done)
+		assert.Equal(s, 100-sent, s.do(redriveAll).Done)
 		assert.Zero(s, s.assertAllArrived(100))
 	})
 }

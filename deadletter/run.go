@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
 	"golang.org/x/time/rate"
 
 	"github.com/mulligan/mulligan/broker"
@@ -15,7 +14,8 @@ import (
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
-// lookAgain is how often a run reads the journal for what others have done.
+// lookAgain is how often a run reads the journal. The first release takes no lease,
+// so its runs can act meanwhile.
 const lookAgain = 2 * time.Second
 
 // Result is what became of a plan's letters. Those that it does not count were
@@ -25,6 +25,10 @@ type Result struct {
 	Skipped int // someone else acted on them after the plan, or retention deleted them
 	Failed  int // the broker refused their copies; they stay as they were
 
+	// HeldBack counts those that were not sent because an earlier letter of their
+	// key failed. They stay as they were.
+	HeldBack int
+
 	// Unsure counts those that were under way when the run was cut off. They may
 	// have been sent, and another run sends them again.
 	Unsure int
@@ -33,118 +37,204 @@ type Result struct {
 // Run carries the plan out in the name of by. Progress counts letters, and is
 // told from another goroutine.
 //
-// A letter enters the journal once its copy is confirmed. When ctx ends, Run
-// gives what is under way 10 s to get there, so that another run repeats nothing.
-// After a crash that run repeats at most 16,384 copies. The result is valid with
-// an error too.
+// One run acts on a topic at a time, in all processes. While another is under way,
+// Run returns a [BusyError] within seconds. If that one has crashed, Run waits up
+// to 30 s and takes over. It skips the letters that others acted on since the plan.
+//
+// Copies are sent in their origin's order, and a letter enters the journal once its
+// copy is confirmed. When ctx ends, Run gives what is under way 10 s to get there,
+// so that another run repeats nothing. After a crash that run repeats at most 16,384
+// copies. The result is valid with an error too.
 func (p *Plan) Run(ctx context.Context, by string, progress Progress) (Result, error) {
 	if by = strings.TrimSpace(by); by == "" || len(by) > maxName {
 		return Result{}, fmt.Errorf("%w: the name of who acts must have 1 to %d bytes", ErrRequest, maxName)
 	}
-	if err := p.Request.check(&p.topic.cfg); err != nil {
+	t, req := p.topic, &p.Request
+	if err := req.check(&t.cfg); err != nil {
 		return Result{}, fmt.Errorf("%w: %w", ErrRequest, err)
 	}
 	if p.Count == 0 {
 		return Result{}, nil
 	}
-	t := p.topic
 	if err := t.log.PrepareJournal(ctx, t.cfg.Journal, t.cfg.Topic); err != nil {
 		return Result{}, err
 	}
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	r := &runner{Plan: p, parser: p.newParser(), homes: make(map[uint64]int32)}
-	if perSecond := p.Request.Rate; perSecond > 0 {
-		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
+	lease, journal, err := t.acquire(ctx, Entry{Action: req.Action, By: by, Note: req.Note, To: req.To}, req.OnWait)
+	if err != nil {
+		return Result{}, err
 	}
-	entry := Entry{Action: p.Request.Action, By: by, Note: p.Request.Note, To: p.Request.To}
-	r.flight = newFlight(t, entry, stop, func(done int) { progress.tell(int64(done), int64(p.Count)) })
-
-	err := r.flight.begin(ctx)
-	if err == nil {
-		err = t.log.Read(ctx, t.cfg.Topic, p.spans, func(m *broker.Message) error { return r.act(ctx, m) })
+	r := &runner{Plan: p, lease: lease, parser: p.newParser(), now: journal, looked: time.Now()}
+	result, err := r.run(ctx, progress)
+	if err != nil && errors.Is(context.Cause(lease.held), errLeaseExpired) {
+		err = errors.Join(err, r.findSuccessor(ctx))
 	}
-	result, trouble := r.flight.land(ctx)
-	if result.Skipped = r.skipped; err == nil {
-		result.Skipped = p.Count - result.Done - result.Failed - result.Unsure
-	}
-	if trouble == nil || errors.Is(err, trouble) {
-		return result, err
-	}
-	return result, errors.Join(err, trouble)
+	return result, err
 }
 
 // runner is the reading side of a run.
 type runner struct {
 	*Plan
+	lease   *lease
 	flight  *flight
+	sizes   *sizeGuard
 	limiter *rate.Limiter // nil with no Rate
 	parser  *parser
 	stamper moveheader.Stamper
 	letter  Letter
-	skipped int
-	homes   map[uint64]int32 // by topic and key
+
+	partitions        int // of Request.To; 0 if unknown
+	skipped, heldBack int
 
 	now    *Journal
 	looked time.Time
 }
 
-func (r *runner) act(ctx context.Context, m *broker.Message) (err error) {
-	if r.limiter != nil {
-		if err := r.pace(ctx); err != nil {
-			return err
+func (r *runner) run(ctx context.Context, progress Progress) (Result, error) {
+	ctx, stop := r.lease.bind(ctx)
+	defer stop(nil)
+	r.flight = newFlight(r.topic, r.lease, stop, func(done int) { progress.tell(int64(done), int64(r.Count)) })
+	err := r.prepare(ctx)
+	if err == nil {
+		err = r.read(ctx, func(m *broker.Message) error { return r.act(ctx, m) })
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx) // a broker may only say that it was cancelled
+	}
+	result, trouble := r.flight.land(ctx)
+	if result.Skipped, result.HeldBack = r.skipped, r.heldBack; err == nil {
+		result.Skipped = r.Count - result.Done - result.Failed - result.HeldBack - result.Unsure
+	}
+	if trouble == nil || errors.Is(err, trouble) {
+		return result, err
+	} else if errors.Is(trouble, err) {
+		return result, trouble
+	}
+	return result, errors.Join(err, trouble)
+}
+
+// prepare asks the broker what a redrive needs to know of its destinations.
+func (r *runner) prepare(ctx context.Context) error {
+	t := r.topic
+	if err := newRouter(t, &r.Request).recheck(ctx, r.routes.all); err != nil {
+		return err
+	}
+	r.sizes = newSizeGuard(ctx, t.outlet(), r.Destinations)
+	if log, ok := t.outlet().(broker.Inspector); ok && r.Request.To != "" {
+		spans, err := log.Spans(ctx, r.Request.To)
+		if r.partitions = len(spans); err != nil {
+			return fmt.Errorf("the destination: %w", err)
 		}
 	}
+	if perSecond := r.Request.Rate; perSecond > 0 {
+		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
+	}
+	return nil
+}
+
+func (r *runner) act(ctx context.Context, m *broker.Message) error {
+	// The limiter's own Wait would fail early if ctx has a deadline.
+	if r.limiter != nil && !pace.Sleep(ctx, r.limiter.Reserve().Delay()) {
+		return context.Cause(ctx)
+	}
+	if due, err := r.stillDue(ctx, m); !due {
+		return err
+	}
+	if r.Request.Action != Redrive {
+		return r.flight.add(ctx, m, nil)
+	}
+	return r.redrive(ctx, &r.letter)
+}
+
+func (r *runner) redrive(ctx context.Context, l *Letter) error {
+	m := &l.Message
+	if !r.Request.Force && r.now.mayHaveLost(m) {
+		return fmt.Errorf("%v is now refused: %s", m.Position(), lostEntry)
+	}
+	i, known := r.routes.indexes[r.Request.pathOf(l)]
+	if !known || r.routes.all[i].count == 0 {
+		return notPlannedError(m)
+	}
+	via := &r.routes.all[i]
+	key := keyOf(via.topic, m.Key)
+	out := outgoing{Message: r.copyOf(l, via), partition: r.partitionOf(l, key, via), leavesOpen: via.leavesOpen}
+	if m.Key != nil {
+		if admitted, err := r.sizes.admit(ctx, key, &out); err != nil {
+			return err
+		} else if !admitted {
+			r.heldBack++
+			return nil
+		}
+	}
+	return r.flight.add(ctx, m, &out)
+}
+
+// stillDue reads m into r.letter, and reports whether nobody has acted on it since
+// the plan.
+func (r *runner) stillDue(ctx context.Context, m *broker.Message) (_ bool, err error) {
 	if time.Since(r.looked) > lookAgain {
 		if r.now, err = r.topic.Journal(ctx); err != nil {
-			return err
+			return false, err
+		}
+		if err := r.lease.checkSuccessor(r.now); err != nil {
+			return false, err
 		}
 		r.looked = time.Now()
 	}
-	at, l := m.Position(), &r.letter
-	if r.now.last(at, m.Time) != r.journal.last(at, m.Time) {
+	if r.now.actedOnSince(r.journal, m, r.Request.To) {
 		r.skipped++
-		return nil
+		return false, nil
 	}
+	l := &r.letter
 	r.parser.parse(m, l)
-	if l.State = r.journal.State(at, m.Time); !r.Request.Filter.matchButPlace(l) || m.Time.After(r.newest) {
-		return fmt.Errorf("%v is not the letter that was planned for: was the topic made anew?", at)
+	if l.State = r.journal.State(m.Position(), m.Time); !r.Request.Filter.matchButPlace(l) || m.Time.After(r.newest) {
+		return false, notPlannedError(m)
 	}
-	if r.Request.Action != Redrive {
-		return r.flight.add(ctx, m, nil, broker.NoPartition)
-	}
-
-	to := r.Request.addressOf(l)
-	back := moveheader.Redrive{To: to.topic, For: to.group, Count: l.Redrives + 1, Origin: l.first, OriginTime: l.OriginTime, OriginGroup: l.firstGroup}
-	if l.borrowed { // it must not take on the identity of the message whose headers it has
-		back = moveheader.Redrive{To: to.topic, Count: 1, Origin: broker.Position{Offset: broker.NoOffset}}
-	}
-	redriven := r.stamper.StampRedrive(&back, m, r.parser.stale)
-	return r.flight.add(ctx, m, &redriven, r.partitionOf(l, to.topic))
+	return true, nil
 }
 
-// partitionOf returns the partition that l came from, which is where its key's
-// other messages are however their producer hashes. If a key has come from several,
-// its copies all follow the first, or they would lose their order.
-func (r *runner) partitionOf(l *Letter, topic string) int {
-	if r.Request.To != "" {
-		return broker.NoPartition
+func notPlannedError(m *broker.Message) error {
+	return fmt.Errorf("%v is not the letter that was planned for: was the topic made anew?", m.Position())
+}
+
+// copyOf returns a message that is valid until the next call.
+func (r *runner) copyOf(l *Letter, via *route) broker.Message {
+	back := moveheader.Redrive{
+		To: via.topic, For: r.Request.addressee(via), Count: l.Redrives + 1,
+		Origin: l.first, OriginTime: l.OriginTime, OriginGroup: l.firstGroup, Transformed: strings.Join(l.Transformed, ","),
 	}
+	if l.borrowed { // it must not take on the identity of the message whose headers it has
+		back = moveheader.Redrive{To: via.topic, Count: 1, Origin: broker.Position{Offset: broker.NoOffset}}
+	}
+	letter := l.Message
+	letter.Headers = r.parser.headers
+	return r.stamper.StampRedrive(&back, &letter, r.parser.stale)
+}
+
+// partitionOf returns the partition for l's copy. In its origin that is the one that
+// it came from, where its key's other messages are however their producer hashes.
+// Elsewhere its key chooses, and letters with no key stay with those of their partition.
+func (r *runner) partitionOf(l *Letter, key keyID, via *route) int {
 	if l.Message.Key == nil {
+		if r.partitions > 0 && l.first.Partition != broker.NoPartition {
+			return l.first.Partition % r.partitions
+		}
 		return l.Origin.Partition
 	}
-	key := xxhash.Sum64(l.Message.Key) ^ xxhash.Sum64String(topic)
-	home, known := r.homes[key]
-	if !known {
-		home = int32(l.Origin.Partition)
-		r.homes[key] = home
+	if !via.toOrigin {
+		return broker.NoPartition
 	}
-	return int(home)
+	if home, several := r.homes[key]; several {
+		return int(home)
+	}
+	return l.Origin.Partition
 }
 
-// pace waits for the rate. Unlike the limiter's own Wait, it goes on until a
-// deadline has come.
-func (r *runner) pace(ctx context.Context) error {
-	pace.Sleep(ctx, r.limiter.Reserve().Delay())
-	return context.Cause(ctx)
+// findSuccessor returns an error that names the run which took the lease, if any.
+func (r *runner) findSuccessor(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, releaseWait)
+	defer cancel()
+	if j, _ := r.topic.Journal(ctx); j != nil {
+		return r.lease.checkSuccessor(j)
+	}
+	return nil
 }

@@ -77,12 +77,12 @@ func (t *Topic) Spans(ctx context.Context) ([]broker.Span, error) {
 // has now, and returns the first error. The letters of one partition come in
 // order. The pointer is valid during the call. Progress counts offsets.
 func (t *Topic) Scan(ctx context.Context, f Filter, progress Progress, each func(*Letter) error) error {
-	_, err := t.scan(ctx, &parser{idHeader: t.cfg.MessageIDHeader}, f, progress, each)
+	_, err := t.scan(ctx, &parser{idHeader: t.cfg.MessageIDHeader}, f, progress, func(l *Letter, _ *Journal) error { return each(l) })
 	return err
 }
 
 // scan also returns the journal that gave the letters their states.
-func (t *Topic) scan(ctx context.Context, p *parser, f Filter, progress Progress, each func(*Letter) error) (*Journal, error) {
+func (t *Topic) scan(ctx context.Context, p *parser, f Filter, progress Progress, each func(*Letter, *Journal) error) (*Journal, error) {
 	if !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until) {
 		return nil, fmt.Errorf("since (%v) is not before until (%v)", f.Since.Round(0), f.Until.Round(0))
 	}
@@ -110,7 +110,7 @@ func (t *Topic) scan(ctx context.Context, p *parser, f Filter, progress Progress
 		if l.State = journal.State(m.Position(), m.Time); !f.matchButPlace(l) {
 			return nil
 		}
-		return each(l)
+		return each(l, journal)
 	})
 	if err == nil {
 		progress.tell(total, total)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,7 @@ func dlqCommand() *cobra.Command {
 		Long: `Reads a dead-letter topic, whether Mulligan or another framework wrote it. It
 joins no group, commits nothing and deletes nothing. What was redriven or
 dismissed is kept in a journal topic, so an action that was cut short resumes
-when it is run again.
+when it is run again. One action runs on a topic at a time.
 
 On RabbitMQ it reads streams. The letters of a classic or a quorum queue must
 first be moved to one, with collect.
@@ -67,13 +68,21 @@ func (j *dlqJob) attach(cmd *cobra.Command, work func(cmd *cobra.Command, args [
 		}
 		j.topic = topic
 		err = work(cmd, args)
-		j.endBar()
+		if j.endBar(); err == nil && cmd.Flag("yes") == nil { // an action's preview has its own warning
+			j.remarkOnJournal(cmd.Context())
+		}
 		if flushed := j.out.Flush(); !errors.Is(err, flushed) && flushed != nil {
 			return errors.Join(err, flushed)
 		}
 		return err
 	}
 	return cmd
+}
+
+func (j *dlqJob) remarkOnJournal(ctx context.Context) {
+	if journal, err := j.topic.Journal(ctx); err == nil && journal.Trimmed {
+		j.remark("The oldest records of the journal %q were deleted, so letters that were redriven or dismissed may count as open.", j.topic.Config().Journal)
+	}
 }
 
 func noArguments(_ *cobra.Command, args []string) error {

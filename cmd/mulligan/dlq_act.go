@@ -21,6 +21,7 @@ func (a *actionJob) act(ctx context.Context) error {
 		return exitf(exitUsage, "there is no terminal to ask on: add --dry-run to see what would be done, or --yes to do it")
 	}
 	a.request.Filter = a.filter
+	a.request.OnWait = func(h deadletter.Holder) { a.remark("Waiting for %v.", h) }
 	plan, err := a.topic.Plan(ctx, a.request, a.progress("Reading"))
 	if a.endBar(); ctx.Err() != nil {
 		return exitf(exitInterrupted, "interrupted; nothing was written")
@@ -33,7 +34,7 @@ func (a *actionJob) act(ctx context.Context) error {
 	if err := a.preview(plan, asks); err != nil {
 		return err
 	}
-	if plan.Count == 0 && len(plan.LeftOut) == 0 && len(plan.Refused) == 0 {
+	if plan.Count == 0 && len(plan.LeftOut) == 0 && plan.AlreadySent == 0 && len(plan.Refused) == 0 {
 		return exitf(exitNoLetter, "no letter in %q matches", a.topic.Config().Topic)
 	}
 	if a.dryRun {
@@ -48,6 +49,9 @@ func (a *actionJob) act(ctx context.Context) error {
 	}
 	result, err := plan.Run(ctx, cmp.Or(a.by, operator()), a.progress(verbs[a.request.Action].doing))
 	a.endBar()
+	if _, busy := errors.AsType[*deadletter.BusyError](err); busy {
+		return exitError{err, exitBusy}
+	}
 	return a.report(ctx, plan, result, err)
 }
 
@@ -75,11 +79,20 @@ func (a *actionJob) printPlan(w io.Writer, plan *deadletter.Plan) {
 			line(w, "    read by %s", strings.Join(d.Readers, ", "))
 		}
 	}
+	if plan.StayOpen > 0 {
+		line(w, "Staying open: %s, whose group is not known to read %s; --close marks them as redriven", number(plan.StayOpen), plan.Request.To)
+	}
 	if plan.OverLimit > 0 {
 		line(w, "Over the limit: %s", number(plan.OverLimit))
 	}
 	if len(plan.LeftOut) > 0 {
 		line(w, "Left out: %s", statesText(plan.LeftOut))
+	}
+	if plan.Request.Action == deadletter.Restore && plan.LeftOut[deadletter.Redriven] > 0 {
+		line(w, "  To reopen redriven letters, add --state redriven.")
+	}
+	if plan.AlreadySent > 0 {
+		line(w, "Left out: %s already sent to %s; --state all sends them again", number(plan.AlreadySent), plan.Request.To)
 	}
 	for _, r := range plan.Refused {
 		line(w, "Refused: %s, the first at %v: %s", number(r.Count), r.First, r.Reason)
@@ -102,9 +115,9 @@ func refusals(plan *deadletter.Plan) error {
 
 // report prints the result of a run that ended with err.
 func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadletter.Result, err error) error {
-	notReached := plan.Count - r.Done - r.Skipped - r.Failed - r.Unsure
+	notReached := plan.Count - r.Done - r.Skipped - r.Failed - r.HeldBack - r.Unsure
 	if a.json {
-		_ = a.printJSON(resultJSON{"result", a.request.Action, r.Done, r.Skipped, r.Failed, r.Unsure, notReached}) // Flush tells
+		_ = a.printJSON(resultJSON{"result", a.request.Action, r.Done, r.Skipped, r.Failed, r.HeldBack, r.Unsure, notReached}) // Flush tells
 	} else {
 		line(a.out, "%s %s.", counted(r.Done, "letter"), verbs[a.request.Action].past)
 		for _, rest := range []struct {
@@ -113,6 +126,7 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 		}{
 			{r.Skipped, "skipped: someone else acted first, or retention deleted them"},
 			{r.Failed, "failed: the broker refused the copies"},
+			{r.HeldBack, "held back: an earlier letter of their key failed; dismiss that one, or raise the topic's size limit"},
 			{r.Unsure, "unconfirmed: another run repeats them"},
 			{notReached, "not reached"},
 		} {
@@ -128,7 +142,7 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 		return exitError{err, exitUsage}
 	case ctx.Err() != nil:
 		return exitf(exitInterrupted, "interrupted. %s", a.howToResume(left))
-	case left == r.Failed && errors.Is(err, broker.ErrTooLarge):
+	case left == r.Failed+r.HeldBack && errors.Is(err, broker.ErrTooLarge):
 		return exitError{err, exitIncomplete}
 	default:
 		return fmt.Errorf("%w\n%s", err, a.howToResume(left))
@@ -152,7 +166,7 @@ func (a *actionJob) howToResume(left int) string {
 	if len(changes) > 0 {
 		advice += ", with these in place of yours: " + strings.Join(changes, " ")
 	}
-	if slices.Contains(a.filter.States, deadletter.Redriven) {
+	if a.request.Action == deadletter.Redrive && slices.Contains(a.filter.States, deadletter.Redriven) {
 		advice += "\nSince --state takes redriven letters, that also repeats what this run sent; narrow it with --at."
 	}
 	return advice

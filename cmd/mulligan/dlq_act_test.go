@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/mulligan/mulligan/broker"
 )
 
 func (c *cluster) assertNothingWritten() {
@@ -34,9 +36,9 @@ func TestAnActionsJSONIsItsPlanAndItsResult(t *testing.T) {
 
 	plan, result, _ := strings.Cut(c.must("redrive", "--yes", "--json", "--to", "refunds", "--limit", "3").out, "\n")
 
-	assert.JSONEq(t, `{"type":"plan","action":"redrive","count":3,"over_limit":1,"left_out":{},"refused":[],
+	assert.JSONEq(t, `{"type":"plan","action":"redrive","count":3,"stay_open":3,"over_limit":1,"left_out":{},"already_sent":0,"refused":[],
 		"destinations":[{"topic":"refunds","group":"","count":3,"readers":[]}],"warnings":["no group is known to read \"refunds\""]}`, plan)
-	assert.JSONEq(t, `{"type":"result","action":"redrive","done":3,"skipped":0,"failed":0,"unsure":0,"not_reached":0}`, result)
+	assert.JSONEq(t, `{"type":"result","action":"redrive","done":3,"skipped":0,"failed":0,"held_back":0,"unsure":0,"not_reached":0}`, result)
 	assert.Equal(t, 3, c.size("refunds"))
 }
 
@@ -135,4 +137,40 @@ func TestAnInterruptedRedriveSaysHowToResume(t *testing.T) {
 	c.must(append([]string{"redrive", "--yes"}, strings.Fields(flags)...)...)
 	assert.Equal(t, 3, c.size("orders"))
 	assert.Equal(t, "d", c.keys())
+}
+
+func TestATrialClosesNothingAndRestoreReopensARedrive(t *testing.T) {
+	c := newCluster(t, fourLetters()[:3]...)
+
+	assert.Contains(t, c.must("redrive", "--yes", "--to", "refunds").out, "Staying open: 3, whose group is not known to read refunds")
+	assert.Contains(t, c.must("redrive", "--yes", "--to", "refunds").out, "Left out: 3 already sent to refunds")
+	assert.Contains(t, c.must("show", "0/0").out, "redriven to refunds (left open) by")
+	assert.Contains(t, c.must("redrive", "--yes").out, "3 letters redriven.")
+
+	assert.Contains(t, c.must("restore", "--yes").out, "add --state redriven.\n0 letters restored.")
+	c.must("restore", "--yes", "--at", "0/1")
+	assert.Equal(t, "b", c.keys())
+	c.must("restore", "--yes", "--state", "redriven")
+	assert.Equal(t, "abc", c.keys())
+	c.must("redrive", "--yes", "--to", "refunds", "--close")
+	assert.Empty(t, c.keys())
+	assert.Equal(t, []int{3, 6}, []int{c.size("orders"), c.size("refunds")})
+}
+
+func TestATransformedLetterIsShownAndNeedsForce(t *testing.T) {
+	letter := deadLetter("a", "orders", "billing", "declined", 0)
+	checksum := fmt.Sprintf("%016x", broker.Message{Key: letter.Key, Value: letter.Value}.Checksum())
+	for _, h := range [][2]string{{"x-moved-to", "dead"}, {"x-moved-checksum", checksum}, {"x-transformed", "key,value"}} {
+		letter.Headers = append(letter.Headers, kgo.RecordHeader{Key: h[0], Value: []byte(h[1])})
+	}
+	c := newCluster(t, letter)
+
+	assert.Equal(t, []any{[]any{"key", "value"}}, c.field("transformed", "show", "0/0"))
+	assert.Contains(t, c.must("show", "0/0").out, "Transformed   key, value\n")
+	o := c.dlq("redrive", "--yes")
+	assert.Equal(t, exitIncomplete, o.exit)
+	assert.Contains(t, o.out, "a Transform changed its key and value")
+	assert.Zero(t, c.size("orders"))
+	assert.Contains(t, c.must("redrive", "--yes", "--force").out, "Warning: a Transform changed 1 of")
+	assert.Equal(t, 1, c.size("orders"))
 }

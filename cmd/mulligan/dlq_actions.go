@@ -32,12 +32,16 @@ func dlqRedrive() *cobra.Command {
 		Use:   "redrive",
 		Short: "Send letters back",
 		Long: `Sends a copy of each open letter that the filters choose back to its origin, in
-order for each key, with a fresh budget of attempts. The copy is addressed to the
+the origin's order, with a fresh budget of attempts. The copy is addressed to the
 group that failed, so other Mulligan groups pass over it. Other consumers do not.
+
+With --to, a letter stays open unless its group reads that topic. So a trial on
+a test topic closes nothing.
 
 It shows what it would do, and asks. If it is cut short, run it again.`,
 	}
 	textFlag(cmd, &a.request.To, "to", "send the copies to this `topic`, addressed to nobody")
+	cmd.Flags().BoolVar(&a.request.Close, "close", false, "with --to: mark the letters as redriven even if their group does not read that topic")
 	valueFlag(cmd, "rate", "send at most `n` copies a second (default no limit)", func(text string) error {
 		rate, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 64)
 		if a.request.Rate = rate; err != nil || !(rate > 0) || math.IsInf(rate, 0) {
@@ -46,7 +50,7 @@ It shows what it would do, and asks. If it is cut short, run it again.`,
 		return nil
 	})
 	countFlag(cmd, &a.source.config.MaxRedrives, "max-redrives", "refuse messages that were redriven `n` times (default 3)")
-	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send messages that were redriven too often, or whose group is gone")
+	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send letters that were redriven too often or transformed, whose group is gone, or whose journal entries may be lost")
 	a.filters.registerState(cmd)
 	a.attachAction(cmd, deadletter.Redrive)
 	a.source.registerVia(cmd)
@@ -63,11 +67,17 @@ list and redrive leave them out. Nothing is deleted, and restore undoes it.`,
 }
 
 func dlqRestore() *cobra.Command {
-	return new(actionJob).attachAction(&cobra.Command{
+	var a actionJob
+	cmd := &cobra.Command{
 		Use:   "restore",
-		Short: "Undo a dismissal",
-		Long:  "Opens again the dismissed letters that the filters choose.",
-	}, deadletter.Restore)
+		Short: "Open dismissed or redriven letters again",
+		Long: `Opens again the dismissed letters that the filters choose. It opens redriven
+letters with --state redriven, or if --at names them one by one. The next
+redrive then sends them again.`,
+	}
+	a.filters.registerState(cmd)
+	cmd.Flag("state").Usage = "letters in these `states`: dismissed, redriven or all (default dismissed)"
+	return a.attachAction(cmd, deadletter.Restore)
 }
 
 func (a *actionJob) attachAction(cmd *cobra.Command, action deadletter.Action) *cobra.Command {

@@ -74,6 +74,7 @@ type letterJSON struct {
 	State       deadletter.State   `json:"state"`
 	Format      deadletter.Format  `json:"format"`
 	Damage      []string           `json:"damage"`
+	Transformed []string           `json:"transformed"`
 	MessageID   string             `json:"message_id"`
 	Origin      originJSON         `json:"origin"`
 	Group       string             `json:"group"`
@@ -111,7 +112,7 @@ func newLetterJSON(l *deadletter.Letter) letterJSON {
 	}
 	return letterJSON{
 		At: m.Position().String(), Partition: m.Partition, Offset: m.Offset, Time: timeJSON(m.Time),
-		State: l.State, Format: l.Format, Damage: append([]string{}, l.Damage...),
+		State: l.State, Format: l.Format, Damage: append([]string{}, l.Damage...), Transformed: append([]string{}, l.Transformed...),
 		MessageID: l.MessageID, Origin: origin, Group: l.Group,
 		Cause: l.Cause, Error: l.Error, ErrorType: l.ErrorType, Stack: l.Stack, Policy: l.Policy,
 		Attempts: l.Attempts, Redrives: l.Redrives, FirstFailed: timeJSON(l.FirstFailed), Failed: timeJSON(l.Failed),
@@ -135,17 +136,18 @@ type stayJSON struct {
 }
 
 type entryJSON struct {
-	Action deadletter.Action `json:"action"`
-	By     string            `json:"by"`
-	Time   *string           `json:"time"`
-	Note   string            `json:"note"`
-	To     string            `json:"to"`
+	Action   deadletter.Action `json:"action"`
+	By       string            `json:"by"`
+	Time     *string           `json:"time"`
+	Note     string            `json:"note"`
+	To       string            `json:"to"`
+	LeftOpen bool              `json:"left_open"`
 }
 
 func newHistoryJSON(l *deadletter.Letter, history []deadletter.Stay) historyJSON {
 	return historyJSON{newLetterJSON(l), listJSON(history, func(s deadletter.Stay) stayJSON {
 		stay := stayJSON{At: s.Position.String(), Time: timeJSON(s.Time), Actions: listJSON(s.Entries, func(e deadletter.Entry) entryJSON {
-			return entryJSON{e.Action, e.By, timeJSON(e.Time), e.Note, e.To}
+			return entryJSON{e.Action, e.By, timeJSON(e.Time), e.Note, e.To, e.LeftOpen}
 		})}
 		if s.Letter != nil {
 			stay.Error = &s.Letter.Error
@@ -158,8 +160,10 @@ type planJSON struct {
 	Type         string                   `json:"type"`
 	Action       deadletter.Action        `json:"action"`
 	Count        int                      `json:"count"`
+	StayOpen     int                      `json:"stay_open"`
 	OverLimit    int                      `json:"over_limit"`
 	LeftOut      map[deadletter.State]int `json:"left_out"`
+	AlreadySent  int                      `json:"already_sent"`
 	Refused      []refusalJSON            `json:"refused"`
 	Destinations []destinationJSON        `json:"destinations"`
 	Warnings     []string                 `json:"warnings"`
@@ -178,7 +182,7 @@ type destinationJSON struct {
 
 func newPlanJSON(p *deadletter.Plan) planJSON {
 	return planJSON{
-		"plan", p.Request.Action, p.Count, p.OverLimit, p.LeftOut,
+		"plan", p.Request.Action, p.Count, p.StayOpen, p.OverLimit, p.LeftOut, p.AlreadySent,
 		listJSON(p.Refused, func(r deadletter.Refusal) refusalJSON { return refusalJSON{r.Reason, r.Count, r.First.String()} }),
 		listJSON(p.Destinations, func(d deadletter.Destination) destinationJSON {
 			return destinationJSON{sourceJSON{d.Topic, d.Group, d.Count}, append([]string{}, d.Readers...)}
@@ -193,6 +197,7 @@ type resultJSON struct {
 	Done       int               `json:"done"`
 	Skipped    int               `json:"skipped"`
 	Failed     int               `json:"failed"`
+	HeldBack   int               `json:"held_back"`
 	Unsure     int               `json:"unsure"`
 	NotReached int               `json:"not_reached"`
 }

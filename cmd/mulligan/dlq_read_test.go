@@ -85,7 +85,7 @@ func TestJSONLosesNoByte(t *testing.T) {
 	cause := c.field("cause", "summary")[0].(string)
 
 	assert.JSONEq(t, `{"at":"dead/0/0","partition":0,"offset":0,"time":"1970-01-01T00:00:01.500Z","state":"open","format":"unknown",
-		"damage":[],"message_id":"","origin":{"system":"","topic":"","partition":null,"offset":null,"time":null},"group":"","cause":"`+cause+`",
+		"damage":[],"transformed":[],"message_id":"","origin":{"system":"","topic":"","partition":null,"offset":null,"time":null},"group":"","cause":"`+cause+`",
 		"error":"","error_type":"","stack":"","policy":"","attempts":0,"redrives":0,"first_failed":null,"failed":"1970-01-01T00:00:01.500Z",
 		"key":"","value":{"base64":"/wA="},
 		"headers":[{"key":"null","value":null},{"key":"empty","value":""},{"key":{"base64":"/g=="},"value":"\u009b<é>"}],

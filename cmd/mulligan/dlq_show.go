@@ -80,6 +80,7 @@ func printFacts(w io.Writer, l *deadletter.Letter) {
 		{"State", l.State.String()},
 		{"Format", string(l.Format)},
 		{"Damaged", strings.Join(l.Damage, ", ")},
+		{"Transformed", strings.Join(l.Transformed, ", ")},
 		{"Message id", l.MessageID},
 		{"Origin", origin},
 		{"Produced", zonedClock(l.OriginTime)},
@@ -128,6 +129,9 @@ func historyText(history []deadletter.Stay) string {
 			what := verbs[e.Action].past
 			if e.To != "" {
 				what += " to " + e.To
+			}
+			if e.LeftOpen {
+				what += " (left open)"
 			}
 			if what += " by " + e.By; e.Note != "" {
 				what += ": " + e.Note

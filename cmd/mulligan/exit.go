@@ -17,6 +17,7 @@ const (
 	exitNoLetter    = 3
 	exitIncomplete  = 4
 	exitDeclined    = 5
+	exitBusy        = 6
 	exitInterrupted = 130
 )
 
@@ -27,6 +28,7 @@ const exitHelp = `Exit codes:
   3    no letter is at that position, or the filters of an action match none
   4    some letters were refused and stay as they were; the others are done
   5    the answer was no; nothing was written
+  6    another action on this topic is under way; nothing was done
   130  interrupted; run it again to resume`
 
 // exitError is an error with an exit code other than exitFailed.

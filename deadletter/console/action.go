@@ -89,7 +89,7 @@ func (c *Console) steer(v *visit, do string) error {
 			return problem{http.StatusBadRequest, err}
 		}
 		// Options that were typed and not previewed are neither run nor passed over.
-		if was := j.Request; do == "revise" || req.To != was.To || req.Limit != was.Limit || req.Rate != was.Rate || req.Force != was.Force {
+		if was := j.Request; do == "revise" || req.To != was.To || req.Limit != was.Limit || req.Rate != was.Rate || req.Force != was.Force || req.Close != was.Close {
 			return c.plan(v, &job{Request: req, Query: j.Query, Back: j.Back, only: j.only})
 		}
 	}
@@ -112,7 +112,7 @@ func (c *Console) steer(v *visit, do string) error {
 		if err := c.jobs.run(c.ctx, j.ID, who, note, func(ctx context.Context, plan *deadletter.Plan, progress deadletter.Progress) (outcome, error) {
 			o, err := c.carryOut(ctx, plan, who, progress)
 			c.expire()
-			log.Info("console: action ended", "done", o.Result.Done, "skipped", o.Result.Skipped, "failed", o.Result.Failed, "unsure", o.Result.Unsure, "error", err)
+			log.Info("console: action ended", "done", o.Result.Done, "skipped", o.Result.Skipped, "failed", o.Result.Failed, "held_back", o.Result.HeldBack, "unsure", o.Result.Unsure, "error", err)
 			return o, err
 		}); err != nil {
 			return err
@@ -126,6 +126,7 @@ func (c *Console) steer(v *visit, do string) error {
 func revise(req deadletter.Request, form url.Values) (_ deadletter.Request, err error) {
 	field := func(name string) string { return strings.TrimSpace(form.Get(name)) }
 	req.To, req.Note, req.Force = field("to"), field("note"), field("force") == "yes"
+	req.Close = field("close") == "yes"
 	if req.Limit, err = strconv.Atoi(cmp.Or(field("limit"), "0")); err != nil || req.Limit == 0 && field("limit") != "" {
 		return req, errors.New("the limit must be a whole number above 0, or empty for all")
 	}

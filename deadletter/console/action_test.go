@@ -191,3 +191,37 @@ func TestForceSaysAllThatItDoes(t *testing.T) {
 		assert.Contains(t, s.press(refused, "do=revise&force=yes").text, "Redrive 1 letter?")
 	})
 }
+
+func TestASecondConsoleNamesTheRunOfTheFirst(t *testing.T) {
+	inBubble(t, console.Config{}, func(t *testing.T, first *site) {
+		first.add(20, "boom")
+		second := newSite(t, console.Config{}, first.Broker)
+		stale := second.post(redriveAll)
+		first.press(first.press(first.post(redriveAll), "do=revise&rate=0.1"), "do=run")
+
+		assert.Contains(t, second.press(stale, "do=run").text, `Waiting for the redrive that "console" began at 2000-01-01 00:00:00 UTC`)
+		time.Sleep(time.Second)
+		assert.Regexp(t, `Failed after 0 of 20 letters .* "console" began at .* is still running`, second.later(stale.link).text)
+		time.Sleep(time.Hour)
+		assert.Len(t, first.sent("orders"), 20)
+	})
+}
+
+func TestATrialLeavesLettersOpenUnlessItClosesThemAndRestoreReopensThem(t *testing.T) {
+	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+		s.add(3, "boom")
+		s.CreateTopic("trial", 1)
+		trial := s.press(s.post(redriveAll), "do=revise&limit=1&to=trial")
+		assert.Contains(t, trial.text, "1 letter stays open")
+		s.press(trial, "do=run")
+		assert.Contains(t, s.later("").text, "Open 3 Redriven 0")
+
+		rest := s.press(s.post(redriveAll), "do=run&limit=&to=trial&close=yes")
+		assert.Contains(t, rest.text, "1 letter was already sent to trial")
+		s.press(rest, "do=run")
+		assert.Contains(t, s.later("").text, "Open 1 Redriven 2")
+
+		assert.Contains(t, s.get("?state=redriven").text, "Restore…")
+		assert.Contains(t, s.press(s.post("do=restore&scope=filter&state=redriven"), "do=run").text, "2 letters restored")
+	})
+}

@@ -38,7 +38,8 @@ type job struct {
 
 	Plan        *deadletter.Plan
 	Done, Total int64
-	By          string // who ran it; empty if nobody did
+	By          string            // who ran it; empty if nobody did
+	WaitsFor    deadletter.Holder // the last run of another process that it waited for
 	Err         error
 	outcome
 
@@ -144,6 +145,11 @@ func (js *jobs) run(ctx context.Context, id, by, note string, run runFunc) error
 	}
 	plan := *j.Plan
 	j.By, plan.Request.Note = by, note
+	plan.Request.OnWait = func(h deadletter.Holder) {
+		js.mu.Lock()
+		defer js.mu.Unlock()
+		j.WaitsFor = h
+	}
 	js.start(ctx, j, running, finished, func(ctx context.Context, progress deadletter.Progress) (func(), error) {
 		o, err := run(ctx, &plan, progress)
 		return func() { j.outcome = o; j.expiry.Reset(planLife) }, err

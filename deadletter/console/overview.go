@@ -28,6 +28,7 @@ type overview struct {
 	index.Status
 	Missing    bool // the topic does not exist
 	Unreadable int  // records of the journal
+	Trimmed    bool // the journal
 
 	States     []stateCount
 	Causes     []cause // whichever of them is chosen
@@ -67,7 +68,7 @@ func (c *Console) showOverview(v *visit, values url.Values) error {
 		return err
 	}
 	snapshot := x.Look(v.r.Context())
-	o.Status, o.Unreadable = snapshot.Status, snapshot.Journal.Unreadable
+	o.Status, o.Unreadable, o.Trimmed = snapshot.Status, snapshot.Journal.Unreadable, snapshot.Journal.Trimmed
 	if o.Missing = errors.Is(o.Err, broker.ErrNoTopic); o.Missing {
 		o.Reading = false
 	}

@@ -16,6 +16,8 @@ type Redrive struct {
 	Origin      broker.Position // its Offset may be unknown
 	OriginTime  time.Time
 	OriginGroup string
+
+	Transformed string // the letter's header of that name
 }
 
 // StampRedrive returns the copy of letter that rd writes. It tells of no
@@ -30,6 +32,7 @@ func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(k
 	}
 	s.addPlace(rd.Origin, rd.OriginTime)
 	s.addText(broker.HeaderSourceGroup, rd.OriginGroup)
+	s.addText(broker.HeaderTransformed, rd.Transformed)
 	s.addNumber(broker.HeaderRedriveCount, int64(rd.Count))
 
 	from := append(append(s.text, letter.Topic...), '/')

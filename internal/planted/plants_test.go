@@ -88,7 +88,7 @@ var plants = []plant{
 		"if s.held.Err() != nil {", "if false {"}}},
 
 	{"dead letters: journal a letter whose copy was refused", "./deadletter", []edit{{"deadletter/flight.go",
-		"switch {\n\tcase err == nil:\n\t\tf.confirmed", "switch {\n\tcase !errors.Is(err, broker.ErrClosed):\n\t\tf.confirmed"}}},
+		"switch {\n\tcase err == nil:\n", "switch {\n\tcase !errors.Is(err, broker.ErrClosed):\n"}}},
 	{"dead letters: journal a letter before its copy is confirmed", "./deadletter", []edit{{"deadletter/flight.go",
-		"w.WriteTo(partition, *redriven, c)", "c.Done(nil); w.WriteTo(partition, *redriven, &entryReceipt{f, 1, func() {}})"}}},
+		"w.WriteTo(out.partition, out.Message, c)", "c.Done(nil); w.WriteTo(out.partition, out.Message, &journalReceipt{lease: f.lease, left: 1, done: func(error) {}})"}}},
 }

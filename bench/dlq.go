@@ -5,17 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/mulligan/mulligan/bench/peer"
+	"github.com/mulligan/mulligan/broker"
 )
 
 // dlqBench times the mulligan command on one topic of dead letters.
@@ -23,6 +27,7 @@ type dlqBench struct {
 	*cluster
 	binary        string
 	letters       int64
+	outOfOrder    bool
 	topic, origin string
 }
 
@@ -48,26 +53,38 @@ func benchDLQ(ctx context.Context, o options, stdout, stderr io.Writer) (err err
 
 	var rows [][]string
 	for _, letters := range []float64{100_000, 1_000_000} {
-		d := &dlqBench{cluster: c, binary: binary, letters: max(1, int64(letters*o.scale))}
-		if err := d.fill(ctx); err != nil {
-			return err
-		}
-		for _, job := range []string{"summary", "redrive"} {
-			if !o.scenarios.MatchString(job) {
-				continue
-			}
-			timings, err := d.rounds(ctx, job, cmp.Or(o.rounds, 5), stderr)
-			if err != nil {
+		for _, outOfOrder := range []bool{false, true} {
+			d := &dlqBench{cluster: c, binary: binary, letters: max(1, int64(letters*o.scale)), outOfOrder: outOfOrder}
+			more, err := d.run(ctx, o, stderr)
+			if rows = append(rows, more...); err != nil {
 				return err
 			}
-			rows = append(rows, d.rows(job, timings)...)
-		}
-		if err := c.drop(ctx, d.topic); err != nil {
-			return err
 		}
 	}
 	table(stdout, "Dead letters", []string{"job", "letters", "program", "seconds", "spread", "CPU seconds", "peak MB", "time over the faster peer's"}, rows)
 	return nil
+}
+
+// run times the chosen jobs that are for its kind of topic.
+func (d *dlqBench) run(ctx context.Context, o options, progress io.Writer) (rows [][]string, err error) {
+	jobs := []string{"summary", "redrive"}
+	if d.outOfOrder {
+		jobs = []string{"reorder"}
+	}
+	if jobs = slices.DeleteFunc(jobs, func(job string) bool { return !o.scenarios.MatchString(job) }); len(jobs) == 0 {
+		return nil, nil
+	}
+	if err := d.fill(ctx); err != nil {
+		return nil, err
+	}
+	for _, job := range jobs {
+		timings, err := d.rounds(ctx, job, cmp.Or(o.rounds, 5), progress)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, d.rows(job, timings)...)
+	}
+	return rows, d.drop(ctx, d.topic)
 }
 
 func (d *dlqBench) fill(ctx context.Context) (err error) {
@@ -76,7 +93,34 @@ func (d *dlqBench) fill(ctx context.Context) (err error) {
 	}
 	d.origin = d.name("orders")
 	s := shape{partitions: standard.partitions, keys: standard.keys, valueBytes: 1024, messages: d.letters}
-	return d.produce(ctx, d.topic, s, 0, asDeadLetter(d.origin, d.topic))
+	changes := []func(*kgo.Record){asDeadLetter(d.origin, d.topic)}
+	if d.outOfOrder {
+		changes = append(changes, byDifferentPaths(d.letters/10))
+	}
+	return d.produce(ctx, d.topic, s, 0, changes...)
+}
+
+// byDifferentPaths gives letters an origin with another partitioner, so that each of
+// its partitions has letters in every partition here. Every third letter arrives
+// after delay later ones, as if through a retry topic.
+func byDifferentPaths(delay int64) func(*kgo.Record) {
+	arrived, began := int64(0), time.Now().UTC().Add(-2*time.Hour)
+	return func(r *kgo.Record) {
+		place := arrived + delay
+		if arrived++; arrived%3 == 0 {
+			place -= delay
+		}
+		origin := map[string]string{
+			broker.HeaderSourcePartition: fmt.Sprint(crc32.ChecksumIEEE(r.Key) % uint32(standard.partitions)),
+			broker.HeaderSourceOffset:    fmt.Sprint(place),
+			broker.HeaderSourceTimestamp: began.Add(time.Duration(place) * time.Millisecond).Format(time.RFC3339Nano),
+		}
+		for i, h := range r.Headers {
+			if value, ok := origin[h.Key]; ok {
+				r.Headers[i].Value = []byte(value)
+			}
+		}
+	}
 }
 
 // rounds has the programs take turns, with another one first each round.
@@ -84,7 +128,7 @@ func (d *dlqBench) rounds(ctx context.Context, job string, rounds int, progress 
 	timings := make([][]timing, len(dlqPeers))
 	for turn := range rounds * len(dlqPeers) {
 		who, run := (turn+turn/len(dlqPeers))%len(dlqPeers), d.summarize
-		if job == "redrive" {
+		if job != "summary" {
 			run = d.redrive
 		}
 		t, err := run(ctx, who)

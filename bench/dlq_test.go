@@ -18,4 +18,5 @@ func TestDeadLettersAreSummarizedAndRedrivenBesideTheirPeers(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, tables.String(), "| summary | 1,000 | mulligan |")
 	assert.Contains(t, tables.String(), "| redrive | 10,000 | franz-go, tuned |")
+	assert.Contains(t, tables.String(), "| reorder | 10,000 | mulligan |")
 }

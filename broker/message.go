@@ -80,7 +80,11 @@ func (m Message) Size() int {
 // Clone returns a copy that shares no memory with m and may be written to. Nil
 // and empty stay distinct.
 func (m Message) Clone() Message {
-	buf := make([]byte, 0, m.Size())
+	keyBytes := 0
+	for _, h := range m.Headers {
+		keyBytes += len(h.Key)
+	}
+	buf := make([]byte, 0, m.Size()-keyBytes)
 	keep := func(b []byte) []byte {
 		if b == nil {
 			return nil
@@ -91,9 +95,12 @@ func (m Message) Clone() Message {
 	}
 	m.Key, m.Value = keep(m.Key), keep(m.Value)
 	if m.Headers != nil {
+		var keys strings.Builder
+		keys.Grow(keyBytes)
 		headers := make(Headers, len(m.Headers))
 		for i, h := range m.Headers {
-			headers[i] = Header{strings.Clone(h.Key), keep(h.Value)}
+			keys.WriteString(h.Key)
+			headers[i] = Header{keys.String()[keys.Len()-len(h.Key):], keep(h.Value)}
 		}
 		m.Headers = headers
 	}

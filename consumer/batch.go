@@ -15,8 +15,8 @@ import (
 // attemptBatch runs without mu. It calls the handler on the first part of b, and
 // passes all of that part on.
 func (p *partition) attemptBatch(b *batch) {
-	messages := b.messages
-	b.messages = nil
+	messages, clones := b.messages, b.clones
+	b.messages, b.clones = nil, nil
 	pass, ok := p.admit(b.leader(), len(messages))
 	if !ok {
 		p.passOnBatch(b, func() { p.putBack(b.leader()) })
@@ -26,6 +26,7 @@ func (p *partition) attemptBatch(b *batch) {
 	var err error
 	w := watch{ctx: p.ctx}
 	escape.Catch(func() {
+		defer p.cloneInBatch(b.parts[0], messages, clones)()
 		if p.g.report.monitor != nil {
 			w = p.watchBatch(b.parts[0], messages)
 		}
@@ -33,8 +34,9 @@ func (p *partition) attemptBatch(b *batch) {
 		p.endWatch(w, attempt.Failure(err, late))
 		returned = true
 	}, func(escaped *errorpolicy.PanicError) {
-		p.endWatch(w, escaped)
-		p.failWhole(b, pass, w, escaped)
+		failure := attempt.Failure(escaped, false)
+		p.endWatch(w, failure)
+		p.failWhole(b, pass, w, failure)
 	})
 
 	told, _ := err.(*batchError) //nolint:errorlint // a wrapped one must not count
@@ -112,7 +114,7 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 			p.shrunk = min(2*p.shrunk, b.route.Batch.MaxMessages)
 		}
 		if someDone {
-			p.streak = 0
+			p.streak, p.escalating = 0, false
 			p.endRest()
 			p.refill()
 		} else {

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"time"
 	"unsafe"
 
 	"github.com/mulligan/mulligan/broker"
@@ -24,18 +25,20 @@ const (
 
 // chunk is a fetched batch.
 type chunk struct {
-	messages broker.Cursor // nil once read, or dropped
-	next     int64
-	bytes    int
-	pins     int // entries that point into it
-	copyable int // while compacting: the bytes of those that can be copied out
+	messages  broker.Cursor // nil once read, or dropped
+	next      int64
+	notBefore time.Time // its messages were written after this, if that is known
+	bytes     int
+	pins      int // entries that point into it
+	copyable  int // while compacting: the bytes of those that can be copied out
 }
 
 // buffer is a partition's fetching and memory.
 type buffer struct {
-	chunks   []*chunk // not read to their end
-	position int64    // of the next message to read
-	end      int64    // of the log; -1 until known
+	chunks   []*chunk  // not read to their end
+	position int64     // of the next message to read
+	end      int64     // of the log; -1 until known
+	endAt    time.Time // when end was learned
 
 	fetchFrom int64
 	fetchSize int
@@ -111,7 +114,11 @@ func (p *partition) receive(b broker.Fetched) {
 	if p.end < 0 {
 		p.firstBatch(b)
 	}
-	p.asked, p.end = false, b.End
+	var notBefore time.Time
+	if b.From >= p.end {
+		notBefore = p.endAt
+	}
+	p.asked, p.end, p.endAt = false, b.End, time.Now()
 	if p.askedFrom == p.fetchFrom { // else it was a peek, or the chunks before it were dropped meanwhile
 		p.lastSize = b.Bytes
 		switch {
@@ -120,7 +127,7 @@ func (p *partition) receive(b broker.Fetched) {
 		case b.Messages == nil:
 			p.chunks[len(p.chunks)-1].next, p.fetchFrom = b.Next, b.Next
 		case fits || p.g.budget.CanAdmit():
-			p.chunks, p.fetchFrom = append(p.chunks, &chunk{messages: b.Messages, next: b.Next, bytes: b.Bytes}), b.Next
+			p.chunks, p.fetchFrom = append(p.chunks, &chunk{messages: b.Messages, next: b.Next, notBefore: notBefore, bytes: b.Bytes}), b.Next
 			p.buffered += b.Bytes
 			p.g.budget.Buffer(b.Bytes)
 		}
@@ -137,6 +144,7 @@ func (p *partition) firstBatch(b broker.Fetched) {
 	}
 	if p.inherited != nil && p.inherited.Mark > b.End {
 		p.inherited = nil // it tells of another log
+		clear(p.copied)
 	}
 	p.carefulTo = b.End
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -141,21 +143,23 @@ func (p *partition) progress() broker.Commit {
 	if p.g.acker != nil {
 		return broker.Commit{Claim: p.index, Offset: offset}
 	}
+	maps.DeleteFunc(p.copied, func(copied int64, _ bool) bool { return copied < offset })
 	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(
-		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Guard: p.guard},
+		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Copied: slices.Sorted(maps.Keys(p.copied)), Guard: p.guard},
 		int(p.g.ledgerBytes.Load()),
 	)}
 }
 
 // unfinished yields the entries for the ledger. A message whose copy is not yet
 // confirmed holds its lane there: if it runs again, so do those that overtook it.
+// A retry copy in a source that is ordered by partition holds only itself.
 func (p *partition) unfinished(yield func(ledger.Unfinished) bool) {
 	for e := range p.entries.All() {
 		u := ledger.Unfinished{Offset: e.Value.msg.Offset, Key: e.Lane.Key}
 		switch {
 		case e.Lane.Kind == lanes.Keyed && p.order == ByKey:
 			u.Holds = ledger.HoldsKey
-		case e.Lane.Kind == lanes.Whole && e.Left():
+		case e.Lane.Kind == lanes.Whole && (e.Left() || e.Value.overtaken):
 			u.Holds = ledger.HoldsPartition
 		}
 		if !yield(u) {

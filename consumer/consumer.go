@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/ratelimit"
+	"github.com/mulligan/mulligan/consumer/internal/readonly"
 	"github.com/mulligan/mulligan/identity"
 	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/valve"
@@ -30,8 +30,8 @@ type Consumer struct {
 	running atomic.Bool
 	strays  strays
 	valve   valve.Valve
-	circuit *circuit.Breaker // nil with no Breaker
-	limiter *rate.Limiter    // nil with no RateLimit
+	circuit *circuit.Breaker   // nil with no Breaker
+	limiter *ratelimit.Limiter // nil with no RateLimit
 	phase   atomic.Pointer[phase]
 }
 
@@ -75,7 +75,7 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 		return err // a new pool of workers would not count them
 	}
 
-	r := &run{Consumer: c, report: newReporter(ctx, &c.cfg), orphans: identity.Orphans{Header: c.cfg.MessageIDHeader}}
+	r := &run{Consumer: c, report: newReporter(ctx, &c.cfg), orphans: identity.Orphans{Header: c.cfg.MessageIDHeader}, checksBytes: readonly.Checked(ctx)}
 	r.ledgerBytes.Store(int64(c.cfg.LedgerBytes))
 	defer r.report.sumUp(true)
 	r.wanted, r.cancel = context.WithCancel(ctx)
@@ -126,6 +126,8 @@ type run struct {
 	report  *reporter
 	workers *workers.Pool
 	orphans identity.Orphans
+
+	checksBytes bool // every call gets a clone, which is checked afterwards
 
 	ledgerBytes atomic.Int64 // lowered if the broker refuses that much
 	breakerOpen atomic.Bool  // as last reported

@@ -9,7 +9,7 @@ import (
 )
 
 // Event is something that happened in a consumer. Its Kind says which other
-// fields are set.
+// fields are set. An observer gets a copy, which it may keep or change.
 type Event struct {
 	Kind EventKind
 
@@ -24,8 +24,19 @@ type Event struct {
 	Err      error
 	Attempts int // failures so far
 	Decision errorpolicy.Decision
+	Count    int // of the messages concerned, where there are several
 
 	ctx context.Context // nil unless the event follows from a call
+}
+
+// clone returns an event that shares nothing with the engine but the error.
+func (e *Event) clone() *Event {
+	c := *e
+	c.Message = e.Message.Clone()
+	if e.Decision.Step != nil {
+		c.Decision.Step = new(e.Decision.Clone())
+	}
+	return &c
 }
 
 // Context returns a context with the span of the attempt that led to the event,
@@ -51,7 +62,8 @@ const (
 	Moved
 	// Published: the broker confirmed a notification in Topic.
 	Published
-	// HookFailed: a Publish hook returned Err, and will be called again.
+	// HookFailed: a filter, hook or Transform failed with Err, or has run past
+	// ExecutionTimeout. The message holds its lane, and is tried again.
 	HookFailed
 	// PassedOver: the message is a copy addressed to another group.
 	PassedOver
@@ -101,6 +113,29 @@ const (
 	// or could not be read. Err says which, and what to set.
 	UnsafeTopic
 
+	// WriteRefused: Topic refuses the message's copy or notification, with Err. The
+	// message holds its lane, and is tried again.
+	WriteRefused
+	// RouteMissing: the message is a copy from a route that this consumer does not
+	// have. It is held, and holds no other.
+	RouteMissing
+	// Escalated: the message cannot wait for its retry, as Err says, so Decision, a
+	// later move, is being carried out.
+	Escalated
+	// HeadersDropped: the copy in Topic had no room for the headers that Err names.
+	HeadersDropped
+	// Renewed: the message is a waiting retry copy, and was written to Topic again
+	// so that retention does not delete it.
+	Renewed
+	// ClockSkew: the message is a retry copy whose writer's clock is far from ours.
+	ClockSkew
+	// MessageModified: the handler wrote to the message's bytes, which are read-only.
+	MessageModified
+	// AllPassedOver: all Count messages read from the partition were for other groups.
+	AllPassedOver
+	// CopiesStranded: Count retry copies in Topic have no consumer. Err says what to do.
+	CopiesStranded
+
 	eventKinds
 )
 
@@ -122,7 +157,7 @@ var kinds = [eventKinds]struct {
 	Failed:            {"Failed", "message failed", slog.LevelWarn, ofMessage},
 	Moved:             {"Moved", "move confirmed", slog.LevelDebug, ofMessage},
 	Published:         {"Published", "notification confirmed", slog.LevelDebug, ofMessage},
-	HookFailed:        {"HookFailed", "publish hook failed; retrying", slog.LevelWarn, ofMessage},
+	HookFailed:        {"HookFailed", "a filter, hook or Transform failed", slog.LevelError, ofMessage},
 	PassedOver:        {"PassedOver", "passed over a copy for another group", slog.LevelDebug, ofMessage},
 	NearRetention:     {"NearRetention", "unsettled message is near its topic's retention; a restart could lose it", slog.LevelError, ofMessage},
 	Excused:           {"Excused", "message failed; no attempt spent", slog.LevelWarn, ofMessage},
@@ -142,6 +177,15 @@ var kinds = [eventKinds]struct {
 	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
 	Unprotected:       {"Unprotected", "messages arrive with no delivery guarantee; a crash or a reconnect can lose them", slog.LevelWarn, ofConsumer},
 	UnsafeTopic:       {"UnsafeTopic", "a topic's settings put messages at risk", slog.LevelWarn, ofConsumer},
+	WriteRefused:      {"WriteRefused", "the broker refuses a write for this message; it stays uncommitted", slog.LevelError, ofMessage},
+	RouteMissing:      {"RouteMissing", "no route for this copy; it stays uncommitted", slog.LevelError, ofMessage},
+	Escalated:         {"Escalated", "message cannot wait for its retry; moving it", slog.LevelWarn, ofMessage},
+	HeadersDropped:    {"HeadersDropped", "headers dropped from a copy that was too large", slog.LevelWarn, ofMessage},
+	Renewed:           {"Renewed", "retry copy written again before retention", slog.LevelDebug, ofMessage},
+	ClockSkew:         {"ClockSkew", "clocks differ between members", slog.LevelWarn, ofMessage},
+	MessageModified:   {"MessageModified", "the handler wrote to the message's bytes, which are read-only; Clone the message first", slog.LevelError, ofMessage},
+	AllPassedOver:     {"AllPassedOver", "every message read from this partition was for another group", slog.LevelWarn, ofPartition},
+	CopiesStranded:    {"CopiesStranded", "retry copies have no consumer", slog.LevelError, ofConsumer},
 	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 

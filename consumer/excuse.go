@@ -23,12 +23,18 @@ func (p *partition) excuse(e *entry, call circuit.Call, err error) func() {
 		g.reportBreaker()
 	}
 	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures, ctx: t.ctx})
-	return func() {
-		// It stands aside, so that the next probe is another lane's.
+	standAside := func() { // so that the next probe is another lane's
 		t.excused = true
 		p.park(e)
 		g.gate.excused.add(t)
 		g.gate.knock.send()
+	}
+	return func() {
+		if e.Value.batch == nil && p.mustEscalate(&e.Value) {
+			t.escalateBeforeRetention(0, standAside)
+		} else {
+			standAside()
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
+	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/moveheader"
 	"github.com/mulligan/mulligan/internal/pace"
 )
@@ -20,46 +23,84 @@ const spinRetries = 16
 // fail runs without mu. It puts e's verdict to the chain, or takes up an undone
 // decision, and starts to carry the decision out. It passes e on in every case.
 func (p *partition) fail(e *entry) {
-	// During a drain a failure may be the shutdown's doing, so none counts.
-	if p.g.live.Err() != nil {
-		p.passOn(e, func() {})
+	leave, ok := p.admitDecision(e)
+	if !ok {
+		p.passOn(e, func() { p.makeReady(e) })
 		return
 	}
 	t := e.Value.trouble
-	var excuse func()
+	var instead func() // of carrying out a decision
 	var dr draft
+	var dog watchdog
 	var hookErr error
 	prepared := false
 	escape.Catch(func() {
-		if t.verdict != nil {
-			t.err, t.verdict = t.verdict, nil
-			if excuse = p.excuse(e, t.call, t.err); excuse == nil {
-				t.decide()
-			}
-		}
-		if excuse == nil {
-			hookErr = t.prepare(&dr)
+		if leave.strikes >= chainStrikes {
+			hookErr = errChainCrashes
+		} else if instead = t.judge(&dog); instead == nil {
+			hookErr = t.prepare(&dr, &dog, leave.strikes >= hookStrikes)
 		}
 		prepared = true
 	}, func(escaped *errorpolicy.PanicError) {
-		p.passOn(e, t.givingUp("a filter or hook of its chain failed", escaped))
+		dog.stop()
+		p.discharge(leave, false)
+		p.passOn(e, t.hookFailed(errorpolicy.Unrecoverable(attempt.Failure(escaped, false))))
 	})
+	if !prepared {
+		return
+	}
+	dog.stop()
+	p.discharge(leave, false)
 
 	switch {
-	case !prepared:
-	case excuse != nil:
-		p.passOn(e, excuse)
-	case hookErr == nil:
-		p.passOn(e, func() { t.carryOut(&dr) })
-	case errorpolicy.IsUnrecoverable(hookErr):
-		p.passOn(e, t.givingUp("a hook of its chain failed", hookErr))
-	default:
+	case instead != nil:
 		p.passOn(e, func() {
-			t.hookTries++
-			p.events = append(p.events, Event{Kind: HookFailed, Message: e.Value.msg, Err: hookErr, Attempts: t.attempts.Failures, ctx: t.ctx})
-			p.wait(e, pace.Delay(t.hookTries))
+			e.Value.unblock()
+			instead()
 		})
+	case hookErr != nil:
+		p.passOn(e, t.hookFailed(hookErr))
+	default:
+		p.passOn(e, func() { t.carryOut(&dr) })
 	}
+}
+
+// judge makes t's decision, if it has none to carry out. If there is to be none,
+// it returns what to do instead; that needs mu. After a panic it can run again.
+func (t *trouble) judge(dog *watchdog) (instead func()) {
+	switch why := t.escalation; {
+	case t.verdict != nil:
+		dog.start(t, "a filter")
+		t.err = t.verdict
+		if instead = t.p.excuse(t.e, t.call, t.err); instead == nil {
+			t.decide()
+		}
+		t.verdict = nil
+	case why != nil:
+		dog.start(t, "a filter")
+		if t.escalated = t.escalate(why); !t.escalated {
+			instead = why.otherwise
+		}
+		t.escalation = nil
+	}
+	return instead
+}
+
+// hookFailed runs without mu. It returns what to do about an error in the chain's
+// own code.
+func (t *trouble) hookFailed(err error) func() {
+	backoff := errorpolicy.Backoff(errorpolicy.BackoffFunc(pace.Delay))
+	switch {
+	case errors.Is(err, errChainCrashes):
+		backoff = errorpolicy.Fixed(0) // only a release tries it again
+	case !errorpolicy.IsUnrecoverable(err):
+	case t.undone && t.decision.Action == errorpolicy.ActionStop:
+		text := "a hook of its chain failed: " + moveheader.Reason(err, t.p.g.cfg.Redact)
+		return func() { t.p.stopAt(t.e, t.attempts.Failures, errors.Join(err, t.err), text) }
+	default:
+		backoff = blockedBackoff
+	}
+	return func() { t.block(HookFailed, "", err, t.nextBlockedWait(backoff)) }
 }
 
 // passOn takes mu and ends e's run. next decides its new state, unless the drain
@@ -76,26 +117,42 @@ func (p *partition) passOn(e *entry, next func()) {
 	}
 }
 
+// failure is for filters. It has a clone of the message if one can see that.
 func (t *trouble) failure() errorpolicy.Failure {
-	return errorpolicy.Failure{Message: t.e.Value.msg, Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
+	return t.failureWith(t.e.Value.route.filtered)
 }
 
-// decide counts the last failure and asks the chain.
+func (t *trouble) failureWith(clone bool) errorpolicy.Failure {
+	f := errorpolicy.Failure{Message: t.e.Value.msg, Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
+	if clone {
+		f.Message = f.Message.Clone()
+	}
+	return f
+}
+
+// clockFailure notes that the last failure is now.
+func (h *history) clockFailure() {
+	if !h.since.IsZero() {
+		h.elapsed = time.Since(h.since)
+		return
+	}
+	now, a := time.Now(), &h.attempts
+	a.First = cmp.Or(a.First, now)
+	// The time goes on across hops where the counts do.
+	if h.since = now; slices.ContainsFunc(a.Steps, func(n int) bool { return n > 0 }) {
+		h.since = a.First
+	}
+	h.elapsed = now.Sub(h.since)
+}
+
+// decide asks the chain about the last failure, and counts that.
 func (t *trouble) decide() {
 	a, d := &t.attempts, &t.e.Value
+	t.clockFailure()
+	failure := t.failure()
+	failure.Attempts++
+	t.adopt(d.route.OnError.Decide(failure, a.Steps))
 	a.Failures++
-	if t.since.IsZero() {
-		now := time.Now()
-		a.First = cmp.Or(a.First, now)
-		// The time goes on across hops where the counts do.
-		if t.since = now; slices.ContainsFunc(a.Steps, func(n int) bool { return n > 0 }) {
-			t.since = a.First
-		}
-		t.elapsed = now.Sub(t.since)
-	} else {
-		t.elapsed = time.Since(t.since)
-	}
-	t.adopt(d.route.OnError.Decide(t.failure(), a.Steps))
 	if report := t.p.g.report; !report.onlyCounts(Failed, t.decision.Action) {
 		report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision, ctx: t.ctx})
 	}
@@ -103,7 +160,7 @@ func (t *trouble) decide() {
 
 // adopt makes d the decision to carry out.
 func (t *trouble) adopt(d errorpolicy.Decision) {
-	t.decision, t.undone, t.hookTries = d, true, 0
+	t.decision, t.undone, t.unsent, t.tries = d, true, nil, 0
 	if d.Number > 0 {
 		t.attempts.Steps[d.Number-1] = d.Count
 	}
@@ -119,24 +176,26 @@ type draft struct {
 }
 
 // prepare runs the decision's hooks, so that every message is built before any
-// is written.
-func (t *trouble) prepare(dr *draft) error {
+// is written. It leaves out what an earlier try has written.
+func (t *trouble) prepare(dr *draft, dog *watchdog, hooksCrash bool) error {
 	g, step := t.p.g, t.decision.Step
-	for i, n := range step.Notifications {
-		built, err := n.Build(t.p.context(t), t.failure())
-		if err != nil {
-			return fmt.Errorf("build the notification for %q: %w", n.Topic, err)
+	switch {
+	case len(step.Notifications) == 0:
+	case !hooksCrash:
+		if err := t.buildNotes(dr, dog); err != nil {
+			return err
 		}
-		if built != nil {
-			// The hook may reuse what it returned.
-			dr.notes = append(dr.notes, note{Message: built.Clone(), outlet: t.e.Value.route.steps[step.Number-1].noteOutlets[i]})
-			dr.notes[len(dr.notes)-1].Topic = n.Topic
-		}
+	case step.Action == errorpolicy.ActionSkip: // its notification may be the only record of it
+		return errChainCrashes
+	default:
+		g.report.emit(&Event{Kind: HookFailed, Message: t.e.Value.msg, Err: ownErrorf("%w; %v goes on without its notifications", errChainCrashes, step), ctx: t.ctx})
 	}
-	for _, transform := range step.Transforms {
-		payload, err := transform(t.failure(), cmp.Or(dr.payload, &t.e.Value.msg).Clone())
+	writesCopy := step.Action == errorpolicy.ActionMove && !t.copied
+	for i := 0; writesCopy && i < len(step.Transforms); i++ {
+		dog.start(t, "a Transform")
+		payload, err := step.Transforms[i](t.failureWith(true), cmp.Or(dr.payload, &t.e.Value.msg).Clone())
 		if err != nil {
-			return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, err))
+			return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, attempt.Failure(err, false)))
 		}
 		dr.payload = &payload
 	}
@@ -147,7 +206,7 @@ func (t *trouble) prepare(dr *draft) error {
 		dr.cause = moveheader.CauseOf(t.err, g.cfg.Redact)
 	}
 	if g.report.monitor != nil {
-		if step.Action == errorpolicy.ActionMove {
+		if writesCopy {
 			dr.payload = new(*cmp.Or(dr.payload, &t.e.Value.msg))
 			dr.was = t.carry(dr.payload, step.Topic)
 		}
@@ -160,17 +219,45 @@ func (t *trouble) prepare(dr *draft) error {
 	return nil
 }
 
+func (t *trouble) buildNotes(dr *draft, dog *watchdog) error {
+	step := t.decision.Step
+	for i, n := range step.Notifications {
+		if t.unsent != nil && !slices.Contains(t.unsent, i) {
+			continue
+		}
+		dog.start(t, "a Publish hook")
+		var built *broker.Message
+		late, err := attempt.Call(t.p.context(t), t.p.g.cfg.ExecutionTimeout, func(ctx context.Context) (err error) {
+			built, err = n.Build(ctx, t.failureWith(true))
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("build the notification for %q: %w", n.Topic, attempt.Failure(err, late))
+		}
+		if built != nil {
+			// The hook may reuse what it returned.
+			dr.notes = append(dr.notes, note{Message: built.Clone(), index: i})
+			dr.notes[len(dr.notes)-1].Topic = n.Topic
+		}
+	}
+	return nil
+}
+
 // carryOut starts the decision's writes. With none, it concludes.
 func (t *trouble) carryOut(dr *draft) {
 	p, e := t.p, t.e
 	switch t.decision.Action {
-	case errorpolicy.ActionMove:
-		p.leaveLane(e)
-		moved := t.stamp(dr)
-		t.send(&moved, dr)
-		return
-	case errorpolicy.ActionSkip:
-		p.leaveLane(e)
+	case errorpolicy.ActionMove, errorpolicy.ActionSkip:
+		p.escalating = t.escalated && e.Lane.Kind == lanes.Whole
+		// A write that was refused may well be refused again, so it keeps its lane.
+		if !e.Value.blocked && !t.copied {
+			p.leaveLane(e)
+		}
+		if t.decision.Action == errorpolicy.ActionMove && !t.copied {
+			moved := t.stamp(dr)
+			t.send(&moved, dr)
+			return
+		}
 	case errorpolicy.ActionStop:
 		p.guard.SetStrikes(e.Value.msg.Offset, 0) // so that a mended handler gets to run it
 		// The drain waits for the notifications.
@@ -210,25 +297,19 @@ func (t *trouble) stamp(dr *draft) broker.Message {
 // conclude ends a decision whose writes are all confirmed.
 func (t *trouble) conclude() {
 	p, e := t.p, t.e
+	e.Value.unblock()
 	switch t.decision.Action {
 	case errorpolicy.ActionMove, errorpolicy.ActionSkip:
 		p.settle(e)
 	case errorpolicy.ActionRetry:
 		e.Value.msg = e.Value.msg.WithAttempt(t.attempts.Failures + 1)
 		p.newFirst = t.decision.Count%spinRetries == 0
-		p.wait(e, t.decision.Wait)
+		t.awaitRetry(t.decision.Wait)
 	case errorpolicy.ActionHold:
-		p.park(e)
+		t.awaitRelease()
 	case errorpolicy.ActionStop:
 		e.Value.state = dropped
 	}
-}
-
-// givingUp runs without mu. It returns what stops the consumer over an error in
-// the chain's code, which never falls through to a later policy.
-func (t *trouble) givingUp(what string, err error) func() {
-	text := what + ": " + moveheader.Reason(err, t.p.g.cfg.Redact)
-	return func() { t.p.stopAt(t.e, t.attempts.Failures, errors.Join(err, t.err), text) }
 }
 
 func (p *partition) stopAt(e *entry, attempts int, err error, text string) {

@@ -1,13 +1,10 @@
 package consumer
 
 import (
-	"math"
-	"time"
+	"slices"
 
-	"golang.org/x/time/rate"
-
+	"github.com/mulligan/mulligan/consumer/internal/ratelimit"
 	"github.com/mulligan/mulligan/internal/circuit"
-	"github.com/mulligan/mulligan/internal/pace"
 )
 
 // gate is what a call must pass: the valve, the rate limit, the crash guard and
@@ -23,22 +20,18 @@ type gate struct {
 	excused excused
 }
 
-// pass is a worker's leave to call the handler once.
+// pass is a worker's leave to call the handler, or the chain's code, once.
 type pass struct {
-	call  circuit.Call
-	noted *entry // by the crash guard
+	call    circuit.Call
+	noted   *entry // by the crash guard
+	strikes int    // that it had before
 }
 
-// newLimiter allows a burst of 10 ms, since timers are no finer, or of a batch.
-func newLimiter(perSecond float64, routes []*route) *rate.Limiter {
+func newLimiter(perSecond float64, routes []*route) *ratelimit.Limiter {
 	if perSecond == 0 {
 		return nil
 	}
-	burst := max(1, int(min(perSecond/100, math.MaxInt32)))
-	for _, r := range routes {
-		burst = max(burst, r.Batch.MaxMessages)
-	}
-	return rate.NewLimiter(rate.Limit(perSecond), burst)
+	return ratelimit.New(perSecond, slices.ContainsFunc(routes, func(r *route) bool { return r.Batch.Handler != nil }))
 }
 
 // admit runs without mu, and reports whether a call of n messages, e first, may
@@ -53,14 +46,30 @@ func (p *partition) admit(e *entry, n int) (pass, bool) {
 	if !g.meter(n) {
 		return pass{}, false
 	}
-	careful := g.careful.enter(g.live)
+	careful := g.careful.enter(g.live, n == 1 && p.suspects(&e.Value))
 	var leave pass
 	ok := (!careful || g.awaitCondemned()) && g.live.Err() == nil && g.valve.Open()
 	if ok {
 		leave.call, ok = g.circuit.Allow(g.live)
 	}
 	if ok && careful {
-		leave.noted, ok = e, p.note(e)
+		ok = p.note(&leave, e, g.valve.Open) // a pause may begin during the commit
+	}
+	if !ok && careful {
+		g.careful.leave()
+	}
+	return leave, ok
+}
+
+// admitDecision runs without mu, and reports whether the chain's code may run for
+// e. A pause does not stop that. A drain does: a failure may then be the
+// shutdown's doing, so none counts.
+func (p *partition) admitDecision(e *entry) (leave pass, ok bool) {
+	g := p.g
+	careful := g.careful.enter(g.live, p.suspects(&e.Value))
+	ok = g.live.Err() == nil
+	if ok && careful {
+		ok = p.note(&leave, e, func() bool { return true })
 	}
 	if !ok && careful {
 		g.careful.leave()
@@ -76,15 +85,7 @@ func (g *generation) meter(n int) bool {
 	}
 	g.gate.metered <- struct{}{}
 	defer func() { <-g.gate.metered }()
-	if g.live.Err() != nil || !g.valve.Open() {
-		return false
-	}
-	reservation := g.limiter.ReserveN(time.Now(), n)
-	if !pace.Sleep(g.live, reservation.Delay()) {
-		reservation.Cancel()
-		return false
-	}
-	return true
+	return g.live.Err() == nil && g.valve.Open() && g.limiter.Wait(g.live, n)
 }
 
 // putBack returns an entry that was not admitted to the front of the queue.
@@ -97,7 +98,7 @@ func (p *partition) putBack(e *entry) {
 // discharge runs without mu, and ends a pass when its call has returned.
 func (p *partition) discharge(leave pass, succeeded bool) {
 	if leave.noted != nil {
-		p.unnote(leave.noted)
+		p.unnote(leave, succeeded)
 	}
 	if succeeded && leave.call.Succeeded() {
 		p.g.reportBreaker()

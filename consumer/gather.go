@@ -24,6 +24,7 @@ type batch struct {
 	keys   map[uint64]struct{} // with UniqueKeys
 
 	messages []broker.Message // of the running part
+	clones   []int            // which of them the handler gets a clone of
 	retries  int              // after errors of RetryWhole
 	resting  bool
 }
@@ -64,7 +65,7 @@ func (p *partition) gathers(e *entry) bool {
 	case d.batch != nil:
 		p.seal(d.batch)
 		return false
-	case t != nil && t.alone:
+	case t != nil && t.alone, p.suspects(d):
 		d.batch = &batch{route: d.route, parts: [][]*entry{{e}}}
 		return false
 	}
@@ -93,7 +94,7 @@ func (p *partition) follow(e *entry) {
 	for ; b.openTo(e) && e.Behind() != nil; e = e.Behind() {
 		next := e.Behind()
 		t := next.Value.trouble
-		if next.Value.route != b.route || t != nil && (t.verdict != nil || time.Now().Before(t.due)) || !p.join(b, next) {
+		if next.Value.state != queued || next.Value.route != b.route || p.suspects(&next.Value) || t != nil && (t.verdict != nil || t.waitsAsCopy()) || !p.join(b, next) {
 			b.urgent = true
 			return
 		}
@@ -134,6 +135,9 @@ func (p *partition) join(b *batch, e *entry) bool {
 // window at most, since it cannot fill beyond that, and so that the next can gather.
 func (p *partition) fullBatch(limits *Batch) int {
 	most := limits.MaxMessages
+	if p.g.limiter != nil {
+		most = p.g.limiter.BatchSize(most)
+	}
 	return min(most, cmp.Or(p.shrunk, most), cmp.Or((p.claim.Window+1)/2, most))
 }
 
@@ -171,9 +175,13 @@ func (p *partition) proceed(b *batch, pause time.Duration) {
 }
 
 // begin hands the first part to a worker.
-func (b *batch) begin() {
+func (p *partition) begin(b *batch) {
 	b.resting, b.messages = false, make([]broker.Message, len(b.parts[0]))
+	b.leader().Value.unblock()
 	for i, e := range b.parts[0] {
+		if p.protects(&e.Value) {
+			b.clones = append(b.clones, i)
+		}
 		e.Value.state, e.Value.tried, b.messages[i] = running, true, e.Value.msg
 	}
 }

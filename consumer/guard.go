@@ -15,6 +15,11 @@ const (
 	// crashStrikes is how many crashes condemn a message that was running at them.
 	crashStrikes = 2
 
+	// A condemned message is watched through the chain's code too. After two more
+	// crashes its Publish hooks are left out, and after two more it is blocked.
+	hookStrikes  = 2 * crashStrikes
+	chainStrikes = 3 * crashStrikes
+
 	// carefulFor bounds the time spent careful. If the culprit lies further on,
 	// the next crash starts it again, that much closer.
 	carefulFor = 2 * time.Minute
@@ -30,11 +35,15 @@ type careful struct {
 	over  atomic.Bool // once the call that has the turn returns
 	turn  chan struct{}
 	until time.Time
+
+	began time.Time    // when the turn was taken; it belongs to who has the turn
+	spent atomic.Int64 // the time for which the turn has been held, in all
 }
 
-// enter waits for the turn. It returns false if there is no need, or ctx ended.
-func (c *careful) enter(ctx context.Context) bool {
-	if !c.on.Load() {
+// enter waits for the turn. It returns false if there is no need, or ctx ended. A
+// suspect needs the turn after the careful time too.
+func (c *careful) enter(ctx context.Context, suspect bool) bool {
+	if !suspect && !c.on.Load() {
 		return false
 	}
 	select {
@@ -42,11 +51,23 @@ func (c *careful) enter(ctx context.Context) bool {
 	case <-ctx.Done():
 		return false
 	}
-	if !c.on.Load() {
+	if !suspect && !c.on.Load() {
 		c.leave()
 		return false
 	}
+	c.began = time.Now()
 	return true
+}
+
+// suspects reports whether d may have caused the partition's crashes, and must be
+// noted even if the careful time has ended: it may have spent that time waiting
+// for a retry, or behind one. It needs no lock in the worker that runs d.
+func (p *partition) suspects(d *delivery) bool {
+	if !p.crashed || d.msg.Offset >= p.carefulTo {
+		return false
+	}
+	t := d.trouble
+	return t != nil && (t.err != nil || t.verdict != nil) || time.Duration(p.g.careful.spent.Load()) < carefulFor
 }
 
 func (c *careful) leave() { <-c.turn }
@@ -58,7 +79,7 @@ func (g *generation) startGuard() {
 	}
 	g.careful.until = time.Now().Add(carefulFor)
 	for _, p := range g.partitions {
-		if p.guard.Crashes >= carefulAfter && !g.careful.on.Load() {
+		if p.crashed && !g.careful.on.Load() {
 			g.careful.turn = make(chan struct{}, 1)
 			g.careful.on.Store(true)
 			g.report.emit(&Event{Kind: CarefulStarted})
@@ -80,7 +101,7 @@ func (g *generation) tendGuard() {
 	}
 	through := true
 	g.each(func(p *partition) {
-		through = through && (p.guard.Crashes < carefulAfter || p.cleared())
+		through = through && (!p.crashed || p.cleared())
 	})
 	if !through {
 		return
@@ -135,8 +156,8 @@ func (g *generation) awaitCondemned() bool {
 }
 
 // note takes mu. It stores a strike against e, which only a crash will leave
-// standing, and reports whether the call may start.
-func (p *partition) note(e *entry) bool {
+// standing, and reports whether e may run: if so, allowed still holds after that.
+func (p *partition) note(leave *pass, e *entry, allowed func() bool) bool {
 	offset := e.Value.msg.Offset
 	p.mu.Lock()
 	before := p.guard.Strikes(offset)
@@ -144,7 +165,8 @@ func (p *partition) note(e *entry) bool {
 	p.unlock()
 
 	stored := p.g.committer.flush(p.ctx) == nil
-	if stored && p.g.live.Err() == nil && p.g.valve.Open() { // a pause may have begun meanwhile
+	if stored && p.g.live.Err() == nil && allowed() {
+		leave.noted, leave.strikes = e, before
 		return true
 	}
 	p.mu.Lock()
@@ -158,11 +180,17 @@ func (p *partition) note(e *entry) bool {
 	return false
 }
 
-// unnote takes mu, and clears a message whose call has returned.
-func (p *partition) unnote(e *entry) {
+// unnote takes mu, and takes back the strike of a call that has returned. Unless
+// the call succeeded, those of earlier crashes stay: a later attempt may be the
+// one that kills.
+func (p *partition) unnote(leave pass, succeeded bool) {
+	p.g.careful.spent.Add(int64(time.Since(p.g.careful.began)))
+	if succeeded {
+		leave.strikes = 0
+	}
 	p.mu.Lock()
 	if !p.closed {
-		p.guard.SetStrikes(e.Value.msg.Offset, 0)
+		p.guard.SetStrikes(leave.noted.Value.msg.Offset, leave.strikes)
 	}
 	more := p.ready.Peek() != nil || len(p.chunks) > 0 && p.position < p.end
 	p.unlock()

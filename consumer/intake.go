@@ -1,7 +1,7 @@
 package consumer
 
 import (
-	"fmt"
+	"cmp"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -31,7 +31,10 @@ func (p *partition) take() *entry {
 		case p.shut:
 			return nil
 		case p.ready.Peek() != nil && (!newFirst || !p.readable()):
-			e = p.ready.Pop()
+			if e = p.ready.Pop(); !e.Heads() && e.Value.batch == nil {
+				e.Value.state = queued // a blocked message has come back ahead of it
+				continue
+			}
 		case p.readable():
 			var ahead *entry
 			if e, ahead = p.read(); e == nil {
@@ -90,7 +93,7 @@ func (p *partition) read() (e, ahead *entry) {
 		p.refill()
 	case p.inherited.Finished(d.msg.Offset, d.msg.Key):
 		p.position = d.msg.Offset + 1
-	case p.address(e):
+	case p.address(e, c):
 		p.position = d.msg.Offset + 1
 		d.chunk, d.readAt = c, p.now
 		if t := d.trouble; t != nil {
@@ -109,39 +112,37 @@ func (p *partition) abort(err error) {
 	p.dropUnread()
 }
 
-// address gives e its route and lane, and reports whether it is to be handled.
-func (p *partition) address(e *entry) bool {
+// address gives e, which is read from c, its route and lane, and reports whether
+// it is to be handled.
+func (p *partition) address(e *entry, c *chunk) bool {
 	d, order := &e.Value, p.order
 	d.route = p.topic.usual()
-	if moveheader.MayBeAddressed(&d.msg) && d.msg.Moved() {
-		a := moveheader.AddressOf(&d.msg)
-		if a.Group != p.g.cfg.Group {
-			p.ack(d.msg.Offset)
-			if p.position = d.msg.Offset + 1; p.g.report.wants(PassedOver) {
-				p.events = append(p.events, Event{Kind: PassedOver, Message: d.msg})
-			}
+	if moveheader.MayBeMoved(&d.msg) && p.isCopy(d) {
+		if !p.addressCopy(e, c) {
 			return false
 		}
-		if d.route = p.g.routeOf(p.topic, a); d.route == nil {
-			p.abort(fmt.Errorf("the retry copy at %v belongs to the route of topic %q, which this consumer does not have", d.msg.Position(), a.Route))
-			return false
-		}
-		if !a.Due.IsZero() {
-			p.troubleOf(e).due = a.Due
-			if order == ByPartition {
-				order = ByKey // it has given up its place, so it must not hold the partition
-			}
+		switch t := d.trouble; {
+		case t == nil:
+		case t.noRoute:
+			order = Unordered // it must not hold this consumer's own copies
+		case order == ByPartition:
+			order = ByKey // it has given up its place, so it must not hold the partition
 		}
 	}
+	p.passedOver.tookOne = true
 	if d.msg.Partition == broker.NoPartition {
+		d.identifiedByBytes = true
 		// One with the same id and payload may have followed another route.
 		if attempts, ok := p.g.orphans.Adopt(d.msg); ok && len(attempts.Steps) == len(d.route.steps) {
 			p.troubleOf(e).attempts = attempts
 			d.msg = d.msg.WithAttempt(attempts.Failures + 1)
 		}
 	}
-	if p.guard.Strikes(d.msg.Offset) >= crashStrikes {
+	if p.guard.Strikes(d.msg.Offset) >= crashStrikes && !d.blocked {
 		p.troubleOf(e).verdict = errorpolicy.Unrecoverable(ErrCrashed)
+	}
+	if len(p.copied) > 0 && p.copied[d.msg.Offset] {
+		p.troubleOf(e).copied = true
 	}
 
 	switch {
@@ -153,12 +154,48 @@ func (p *partition) address(e *entry) bool {
 	return true
 }
 
+// isCopy reports whether d is a moved copy, and readies it if so.
+func (p *partition) isCopy(d *delivery) bool {
+	moveheader.Expand(&d.msg, p.g.cfg.MessageIDHeader)
+	if !d.msg.Moved() {
+		return false
+	}
+	d.msg, d.identifiedByBytes = d.msg.WithAttempt(d.msg.Attempt()), true
+	return true
+}
+
+// addressCopy gives a moved copy its route and due time, and reports whether it is
+// for this group.
+func (p *partition) addressCopy(e *entry, c *chunk) bool {
+	d := &e.Value
+	a := moveheader.AddressOf(&d.msg)
+	if a.Group == "" {
+		d.route = p.g.routeOfUnaddressed(p.topic, a)
+		return true
+	}
+	if a.Group != p.g.cfg.Group {
+		p.passOver(&d.msg, a.Group)
+		return false
+	}
+	r := p.g.routeOf(p.topic, a)
+	d.route = cmp.Or(r, d.route)
+	if !a.Due.IsZero() {
+		p.troubleOf(e).timeCopy(a.Due, c.notBefore)
+	}
+	if r == nil {
+		t := p.troubleOf(e)
+		t.noRoute, t.err = true, errorpolicy.Unrecoverable(ownErrorf(
+			"the copy at %v belongs to the route of topic %q, which this consumer does not have; add that route, or give each service its own group", d.msg.Position(), a.Route))
+		t.markBlocked(RouteMissing, "", t.err)
+	}
+	return true
+}
+
 // defers makes e, which heads its lane, wait if it may not run yet.
 func (p *partition) defers(e *entry) bool {
-	if t := e.Value.trouble; t != nil && !t.due.IsZero() {
-		// Checked again on waking, in case the wall clock was set back.
-		if wait := time.Until(t.due); wait > 0 {
-			p.wait(e, wait)
+	if t := e.Value.trouble; t != nil {
+		if t.waitsAsCopy() {
+			t.awaitDue()
 			return true
 		}
 		t.due = time.Time{}

@@ -19,14 +19,19 @@ type entry = lanes.Entry[delivery]
 type delivery struct {
 	msg      broker.Message
 	route    *route
-	state    state
 	chunk    *chunk    // that msg points into; nil once it has been copied out
 	charged  int       // bytes counted against the partition
 	trouble  *trouble  // nil until it fails or has to wait
 	outgoing *outgoing // while it is writing
 	batch    *batch    // that it is part of
+	fault    error     // why it is blocked
 	readAt   int64     // Unix seconds, as of the last upkeep; or when it is due, if that is later
-	tried    bool      // it has been in a batch that did not settle it
+
+	state             state
+	tried             bool // it has been in a batch that did not settle it
+	blocked           bool // its decision cannot be carried out
+	overtaken         bool // later messages of its lane ran before it was blocked
+	identifiedByBytes bool // it is a moved copy, or has no offset
 }
 
 type state uint8
@@ -67,20 +72,23 @@ type partition struct {
 
 	committed int64
 	inherited *ledger.Ledger // from the last owner
+	copied    map[int64]bool // blocked offsets whose copy is stored, and is not to be written again
 	guard     ledger.Guard
+	crashed   bool  // its last owners ended uncleanly, so the guard is looking for the cause
 	unguarded bool  // the guard's mark is not stored yet, so nothing may run
 	carefulTo int64 // the guard is careful below this offset
 	batching
 	atGate atomic.Int32 // messages that a worker holds and may not run yet
 
-	calls     int  // workers that are in users' code
-	writes    int  // unconfirmed
-	submitted bool // to the pool, and not yet taken by a worker
-	newFirst  bool // a lane is retrying without a wait, and the others are owed a turn
-	scanRest  *time.Timer
-	failing   bool // the last call failed, so a sprint would likely be short
-	shut      bool // the gate has refused a call
-	hasStrays bool
+	calls      int  // workers that are in users' code
+	writes     int  // unconfirmed
+	submitted  bool // to the pool, and not yet taken by a worker
+	newFirst   bool // a lane is retrying without a wait, and the others are owed a turn
+	scanRest   *time.Timer
+	failing    bool // the last call failed, so a sprint would likely be short
+	shut       bool // the gate has refused a call
+	hasStrays  bool
+	escalating bool // the partition is one lane, and its last message was escalated near retention
 
 	sealed bool          // no write may start
 	closed bool          // nothing may change
@@ -93,6 +101,8 @@ type partition struct {
 
 	now            int64 // Unix seconds, as of the last upkeep
 	oldest, warned int64 // offsets, for upkeep
+	saidSkew       bool
+	passedOver     passedOver
 }
 
 func newPartition(g *generation, index int, claim broker.Claim) *partition {
@@ -113,6 +123,13 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	if p.inherited, guard = ledger.Parse(claim.Metadata, claim.Offset); g.cfg.CrashGuard {
 		p.guard, p.unguarded = guard, true
 		p.guard.Begin()
+		p.crashed = p.guard.Crashes >= carefulAfter
+	}
+	p.copied = make(map[int64]bool)
+	if p.inherited != nil {
+		for _, offset := range p.inherited.Copied {
+			p.copied[offset] = true
+		}
 	}
 	p.hasStrays = g.strays.any()
 	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(), deliver: p.receive}
@@ -172,7 +189,7 @@ func (p *partition) makeReady(e *entry) {
 }
 
 func (d *delivery) isChore() bool {
-	return d.trouble != nil && (d.trouble.undone || d.trouble.verdict != nil)
+	return d.trouble != nil && (d.trouble.undone || d.trouble.verdict != nil || d.trouble.escalation != nil)
 }
 
 // settle is the only way that the committed offset gets past a read message.
@@ -181,6 +198,12 @@ func (p *partition) settle(e *entry) {
 	p.release(&e.Value)
 	if t := e.Value.trouble; t != nil {
 		t.recycle()
+	}
+	if len(p.copied) > 0 {
+		delete(p.copied, e.Value.msg.Offset)
+	}
+	if len(p.guard.Suspects) > 0 {
+		p.guard.SetStrikes(e.Value.msg.Offset, 0)
 	}
 	p.ack(e.Value.msg.Offset)
 	p.entries.Remove(e)
@@ -200,6 +223,7 @@ func (p *partition) upkeep() {
 	p.stamper.Forget()
 	p.tidyBuffer()
 	p.schedule()
+	p.reportPassedOver()
 
 	first := p.entries.First()
 	if first == nil {
@@ -212,7 +236,7 @@ func (p *partition) upkeep() {
 		p.saidFull = true
 		p.events = append(p.events, Event{Kind: Backlogged, Message: *m})
 	}
-	if keep := p.claim.Retention; stuck && keep > 0 && m.Offset != p.warned && !m.Time.IsZero() && time.Since(m.Time) > keep/10*9 {
+	if at := p.nearRetention(&first.Value); stuck && m.Offset != p.warned && !at.IsZero() && time.Now().After(at) {
 		p.warned = m.Offset
 		p.events = append(p.events, Event{Kind: NearRetention, Message: *m})
 	}

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -105,12 +106,23 @@ func (r *reporter) emit(ev *Event) {
 }
 
 func (r *reporter) observe(ev *Event) {
+	if ev.Kind != Handled && r.observed() { // the engine is done with a handled message
+		ev = ev.clone()
+	}
 	if r.monitor != nil {
 		r.shield("Telemetry", func() { r.monitor.Observe(*ev) })
 	}
 	if r.observer != nil {
 		r.shield("Observer", func() { r.observer(*ev) })
 	}
+}
+
+// causeOf describes the error of a message, through Redact unless it is our own.
+func (r *reporter) causeOf(err error) moveheader.Cause {
+	if _, own := errors.AsType[ownError](err); own {
+		return moveheader.CauseOf(err, nil)
+	}
+	return moveheader.CauseOf(err, r.redact)
 }
 
 // shield keeps a fault in the code behind this field of Config from costing a
@@ -147,6 +159,9 @@ func (r *reporter) attrs(ev *Event) []slog.Attr {
 	if ev.Attempts > 0 {
 		attrs = append(attrs, slog.Int("attempts", ev.Attempts))
 	}
+	if ev.Count > 0 {
+		attrs = append(attrs, slog.Int("count", ev.Count))
+	}
 	if d := ev.Decision; d.Step != nil {
 		attrs = append(attrs, slog.String("policy", d.String()))
 		if d.Wait > 0 {
@@ -161,7 +176,7 @@ func (r *reporter) attrs(ev *Event) []slog.Attr {
 	case kinds[ev.Kind].scope != ofMessage:
 		attrs = append(attrs, slog.String("error", ev.Err.Error()))
 	default:
-		cause := moveheader.CauseOf(ev.Err, r.redact)
+		cause := r.causeOf(ev.Err)
 		attrs = append(attrs, slog.String("error", cause.Reason))
 		if cause.Stack != "" {
 			attrs = append(attrs, slog.String("stack", cause.Stack))

@@ -15,11 +15,15 @@ type route struct {
 	label string // what precedes its fields' names in an error
 	steps []stepInfo
 	mover moveheader.Mover
+
+	filtered bool // a step has ApplyWhen
 }
 
 type stepInfo struct {
 	name      string
-	addressed bool // it moves to a topic that the consumer reads
+	readBack  bool // it moves to a topic that the consumer reads
+	addressed bool // and its copies are for this group alone
+	returns   bool // its copies come back to the same route
 
 	outlet      int   // of its move
 	noteOutlets []int // by notification
@@ -55,7 +59,7 @@ func routesOf(cfg *Config, out *outlets) ([]*route, map[string]*topic) {
 			for _, n := range step.Notifications {
 				info.noteOutlets = append(info.noteOutlets, out.indexOf(n.Via))
 			}
-			r.steps = append(r.steps, info)
+			r.steps, r.filtered = append(r.steps, info), r.filtered || step.Conditional
 			_, _ = fmt.Fprintf(shape, " %v %q %t", step.Action, step.Topic, step.RetryTopic)
 		}
 		r.mover = moveheader.Mover{Group: cfg.Group, Topics: spec.Topics, Fingerprint: fmt.Sprintf("%08x", shape.Sum32()), IDHeader: cfg.MessageIDHeader}
@@ -70,7 +74,10 @@ func routesOf(cfg *Config, out *outlets) ([]*route, map[string]*topic) {
 	topics := topicsOf(routes)
 	for _, r := range routes {
 		for i, step := range r.OnError.Steps() {
-			r.steps[i].addressed = r.steps[i].outlet == own && topics[step.Topic] != nil
+			info, to := &r.steps[i], topics[step.Topic]
+			info.readBack = info.outlet == own && to != nil
+			info.addressed = info.readBack && !step.DeadLetter
+			info.returns = info.readBack && (step.RetryTopic || to.source == r || to.source == nil)
 		}
 	}
 	return routes, topics
@@ -113,17 +120,24 @@ func (t *topic) usual() *route {
 	return t.retries[0]
 }
 
-// routeOf returns the route of a copy addressed to this group, or nil if the
-// route that moved it is gone and no other stands out.
+// routeOf returns the route of a copy in t that is addressed to this group, or nil
+// if the route that moved it is not in this consumer.
 func (c *Consumer) routeOf(t *topic, a moveheader.Address) *route {
-	if t.source != nil && a.Due.IsZero() {
-		return t.source
-	}
-	if from := c.topics[a.Route]; from != nil && from.source != nil {
-		return from.source
-	}
-	if t.source == nil && len(t.retries) > 1 && !a.Due.IsZero() {
+	from := c.topics[a.Route]
+	switch {
+	case a.Due.IsZero() && (t.source != nil || from == t): // handed to a route, or redriven
+		return t.usual()
+	case from == nil:
 		return nil
+	}
+	return from.source
+}
+
+// routeOfUnaddressed returns the route of a copy in t that is for every group. In
+// a retry topic that several routes share, it is the route of its source.
+func (c *Consumer) routeOfUnaddressed(t *topic, a moveheader.Address) *route {
+	if from := c.topics[a.Route]; t.source == nil && from != nil && slices.Contains(t.retries, from.source) {
+		return from.source
 	}
 	return t.usual()
 }

@@ -2,10 +2,12 @@ package consumer
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/pace"
@@ -31,7 +33,11 @@ func (p *partition) failWhole(b *batch, pass pass, w watch, err error) {
 			next = p.judgeWhole(b, pass.call, err, whole)
 		}
 	}, func(escaped *errorpolicy.PanicError) {
-		p.passOnBatch(b, p.troubleOf(b.leader()).givingUp("a matcher failed", escaped))
+		p.passOnBatch(b, func() {
+			t := p.troubleOf(b.leader())
+			t.err, b.resting = err, true
+			t.block(HookFailed, "", fmt.Errorf("a matcher failed: %w", attempt.Failure(escaped, false)), t.nextBlockedWait(blockedBackoff))
+		})
 	})
 	if alone {
 		p.failAlone(b, pass.call, err)
@@ -115,6 +121,10 @@ func (p *partition) judgeWhole(b *batch, call circuit.Call, err error, whole boo
 		p.g.tellBreaker(call, leader, err)
 	} else if excuse := p.excuse(leader, call, err); excuse != nil {
 		return func() {
+			if p.mustEscalate(&leader.Value) {
+				p.escalateBatch(b, err, upkeepInterval)
+				return
+			}
 			b.resting = true
 			excuse()
 		}
@@ -123,7 +133,11 @@ func (p *partition) judgeWhole(b *batch, call circuit.Call, err error, whole boo
 	if whole {
 		return func() {
 			b.retries++
-			p.proceed(b, cmp.Or(wait, pace.Delay(b.retries)))
+			if pause := cmp.Or(wait, pace.Delay(b.retries)); p.mustEscalate(&leader.Value) {
+				p.escalateBatch(b, err, max(pause, upkeepInterval))
+			} else {
+				p.proceed(b, pause)
+			}
 		}
 	}
 	return func() {

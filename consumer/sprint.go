@@ -30,9 +30,9 @@ type sprint struct {
 // but the handler has a say in the messages after it.
 func (p *partition) maySprint(e *entry, turn workers.Turn) bool {
 	d := &e.Value
-	if e.Lane.Kind != lanes.Whole || p.failing || d.trouble != nil || d.batch != nil || d.route != p.topic.usual() || d.route.Handler == nil ||
+	if e.Lane.Kind != lanes.Whole || p.failing || d.trouble != nil || d.identifiedByBytes || d.batch != nil || d.route != p.topic.usual() || d.route.Handler == nil ||
 		d.chunk == nil || d.chunk.messages == nil || e.Behind() != nil || !p.g.gate.idle || p.hasStrays || p.g.report.monitor != nil ||
-		p.inherited != nil && p.position < p.inherited.Mark || p.claim.Partition == broker.NoPartition {
+		p.inherited != nil && p.position < p.inherited.Mark {
 		return false
 	}
 	if r, ok := d.chunk.messages.(*replay); ok && r.first == nil {
@@ -64,7 +64,11 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 	var unread broker.Cursor
 	defer func() { p.endSprint(unread) }() // also if the handler panics
 	for {
-		late, err = p.call(p.ctx, handler, s.current)
+		if g.checksBytes {
+			late, err = p.callOnClone(p.ctx, handler, s.current)
+		} else {
+			late, err = p.call(p.ctx, handler, s.current)
+		}
 		if err == nil && g.report.observer != nil {
 			g.report.observe(&Event{Kind: Handled, Message: *s.current})
 		}
@@ -73,7 +77,7 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 			return late, err
 		}
 		more, readErr := s.cursor.Next(s.next)
-		if readErr != nil || more && moveheader.MayBeAddressed(s.next) {
+		if readErr != nil || more && moveheader.MayBeMoved(s.next) {
 			unread = &replay{first: new(*s.next), err: readErr, rest: s.cursor}
 		}
 		if !more || unread != nil {

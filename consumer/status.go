@@ -1,11 +1,11 @@
 package consumer
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy/breaker"
-	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
 // Status is a consumer at one moment. It holds no key or value of a message.
@@ -48,7 +48,7 @@ type PartitionStatus struct {
 
 	Running    int  // messages in the handler
 	Waiting    int  // for a retry, the breaker, a release or the broker's confirmation
-	Held       int  // those of Waiting that wait for a release
+	Held       int  // those of Waiting whose activity is [Held]
 	Queued     int  // read, and behind others or waiting for a worker
 	Backlogged bool // it reads no more until some of them settle
 
@@ -78,7 +78,7 @@ const (
 	Queued  Activity = "queued"  // for a worker, a batch, or calls to be allowed
 	Running Activity = "running" // with a worker
 	Waiting Activity = "waiting" // for its next try, or for the breaker
-	Held    Activity = "held"    // for [Consumer.Release]
+	Held    Activity = "held"    // for [Consumer.Release], or until its decision can be carried out
 	Writing Activity = "writing" // its copy or notification is unconfirmed
 )
 
@@ -137,7 +137,7 @@ func (p *partition) status() PartitionStatus {
 			s.Waiting++
 		}
 		s.Age = max(s.Age, e.Value.age(now))
-		if len(s.Oldest) < shownUnsettled && e.Heads() {
+		if len(s.Oldest) < shownUnsettled && (e.Heads() || activity == Held) {
 			u, err := e.Value.unsettled(activity, now)
 			s.Oldest, errs = append(s.Oldest, u), append(errs, err)
 		}
@@ -148,7 +148,7 @@ func (p *partition) status() PartitionStatus {
 
 	for i, err := range errs {
 		if err != nil {
-			s.Oldest[i].Error = moveheader.Reason(err, p.g.cfg.Redact)
+			s.Oldest[i].Error = p.g.report.causeOf(err).Reason
 		}
 	}
 	return s
@@ -156,6 +156,8 @@ func (p *partition) status() PartitionStatus {
 
 func (d *delivery) activity() Activity {
 	switch {
+	case d.blocked:
+		return Held
 	case d.state == running:
 		return Running
 	case d.state == writing:
@@ -179,16 +181,15 @@ func (d *delivery) unsettled(activity Activity, now time.Time) (Unsettled, error
 		Age:      d.age(now),
 		Attempts: d.msg.Attempt() - 1,
 	}
-	if o := d.outgoing; o != nil {
-		u.Attempts = o.attempts
-		return u, o.err
+	err := d.fault
+	switch o, t := d.outgoing, d.trouble; {
+	case o != nil:
+		u.Attempts, err = o.attempts.Failures, cmp.Or(err, o.err)
+	case d.state != running && t != nil: // a running message's trouble is its worker's
+		u.Attempts, err = t.attempts.Failures, cmp.Or(err, t.err)
+		if activity == Waiting || d.blocked && !t.noRoute {
+			u.NextTry = cmp.Or(t.laterTry, t.nextTry)
+		}
 	}
-	if activity == Running || d.trouble == nil { // a running message's trouble is its worker's
-		return u, nil
-	}
-	u.Attempts = d.trouble.attempts.Failures
-	if activity == Waiting {
-		u.NextTry = d.trouble.nextTry
-	}
-	return u, d.trouble.err
+	return u, err
 }

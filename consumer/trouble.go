@@ -18,28 +18,50 @@ type trouble struct {
 	p *partition
 	e *entry
 
-	attempts identity.Attempts
-	counts   [4]int // holds attempts.Steps for a chain of usual length
+	history
 
-	verdict error         // a failure that has yet to be judged
-	call    circuit.Call  // in which it came
-	excused bool          // the breaker has excused a failure of it
-	alone   bool          // it failed a batch by itself, and is retried so
-	since   time.Time     // of its first failure here
-	elapsed time.Duration // from then to its last
+	verdict error        // a failure that has yet to be judged
+	call    circuit.Call // in which it came
+	excused bool         // the breaker has excused a failure of it
+	alone   bool         // it failed a batch by itself, and is retried so
 
 	ctx context.Context // what the monitor kept of its last call, if anything
 
-	err       error // the last failure
-	decision  errorpolicy.Decision
-	undone    bool // the decision is still to be carried out
-	hookTries int
+	err        error // the last failure
+	decision   errorpolicy.Decision
+	escalation *escalation
+	escalated  bool
+	undone     bool  // the decision is still to be carried out
+	copied     bool  // a moved copy of it is stored
+	unsent     []int // the decision's notifications that were refused; nil before any is written
+	tries      int   // at the decision, while it is blocked
 
-	due     time.Time // of a retry copy
-	nextTry time.Time // zero if no timer will end the wait
-	timer   *time.Timer
-	charged bool
-	parked  bool // so a timer or a list may point at it for ever
+	// Of a copy.
+	due     time.Time
+	renewAt time.Time // zero if retention will not take it
+	noRoute bool      // the route that moved it is not in this consumer
+
+	nextTry  time.Time // zero if no timer will end the wait
+	laterTry time.Time // when the handler is to be called, if the timer is for something before that
+	timer    *time.Timer
+	charged  bool
+	parked   bool // so a timer or a list may point at it for ever
+}
+
+// history is the failures of a message so far.
+type history struct {
+	attempts identity.Attempts
+	counts   [4]int        // holds attempts.Steps for a chain of usual length
+	since    time.Time     // of its first failure here
+	elapsed  time.Duration // from then to its last
+}
+
+// take makes h what other is, and keeps no pointer into other.
+func (h *history) take(other *history) {
+	*h = *other
+	if n := len(h.attempts.Steps); n <= len(h.counts) {
+		h.attempts.Steps = append(h.counts[:0], other.attempts.Steps...)
+	}
 }
 
 var troubles = sync.Pool{New: func() any { return new(trouble) }}
@@ -89,7 +111,7 @@ func (p *partition) keep(e *entry, extra int) {
 func (p *partition) park(e *entry) {
 	e.Value.state = waiting
 	t := p.troubleOf(e)
-	t.nextTry, t.parked = time.Time{}, true
+	t.nextTry, t.laterTry, t.parked = time.Time{}, time.Time{}, true
 	p.copyOut(&e.Value)
 	p.keep(e, 0)
 	p.g.feeder.freed() // the partition may be blocked now
@@ -110,21 +132,25 @@ func (p *partition) wait(e *entry, d time.Duration) {
 	}
 }
 
-// expire is the timer's function. It may come late, for a wait that is over.
+// expire takes the partition's lock. It is the timer's function, and may come late,
+// for a wait that is over.
 func (t *trouble) expire() {
-	t.wakeIf(func() bool { return !t.nextTry.IsZero() && !time.Now().Before(t.nextTry) })
-}
-
-// wake ends a wait that has no timer.
-func (t *trouble) wake() {
-	t.wakeIf(func() bool { return t.nextTry.IsZero() && !t.held() })
-}
-
-// wakeIf takes the partition's lock, and ends the wait if due agrees.
-func (t *trouble) wakeIf(due func() bool) {
 	t.p.mu.Lock()
 	defer t.p.unlock()
-	if t.waits() && due() {
+	switch {
+	case !t.waits() || t.nextTry.IsZero() || time.Now().Before(t.nextTry):
+	case t.mustRenew() && t.p.g.live.Err() == nil: // here, since a pause must not delay it
+		t.renew()
+	default:
+		t.endWait()
+	}
+}
+
+// wake takes the partition's lock, and ends a wait that has no timer.
+func (t *trouble) wake() {
+	t.p.mu.Lock()
+	defer t.p.unlock()
+	if t.waits() && t.nextTry.IsZero() && !t.held() {
 		t.endWait()
 	}
 }
@@ -134,7 +160,7 @@ func (t *trouble) waits() bool {
 }
 
 func (t *trouble) held() bool {
-	return t.decision.Step != nil && t.decision.Action == errorpolicy.ActionHold && !t.undone
+	return t.e.Value.blocked || t.decision.Step != nil && t.decision.Action == errorpolicy.ActionHold && !t.undone
 }
 
 func (t *trouble) endWait() {

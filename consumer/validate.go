@@ -83,7 +83,7 @@ func (ms *mistakes) checkStep(r *route, step *errorpolicy.Step, order Order, top
 		"%s: RetryAfter lets later messages of a key overtake this one; use Retry to keep the order, or add OutOfOrder()", at)
 
 	to := topics[step.Topic]
-	if step.Action != errorpolicy.ActionMove || step.RetryTopic || !info.addressed {
+	if step.Action != errorpolicy.ActionMove || step.RetryTopic || !info.readBack {
 		return
 	}
 	ms.addIf(step.Limit == 0,
@@ -97,7 +97,7 @@ func (ms *mistakes) checkStep(r *route, step *errorpolicy.Step, order Order, top
 func (r *route) handsTo(target *route, topics map[string]*topic, moves int) bool {
 	return moves > 0 && slices.ContainsFunc(r.OnError.Steps(), func(step errorpolicy.Step) bool {
 		to := topics[step.Topic]
-		if !r.steps[step.Number-1].addressed || to.source == nil || to.source == r || step.RetryTopic {
+		if !r.steps[step.Number-1].readBack || to.source == nil || to.source == r || step.RetryTopic {
 			return false
 		}
 		return to.source == target || to.source.handsTo(target, topics, moves-1)

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -26,8 +27,18 @@ func (p *partition) context(t *trouble) context.Context {
 }
 
 func (p *partition) watchOne(d *delivery) watch {
-	return p.watch(func(m Monitor) Call { return m.Begin(p.context(d.trouble), &d.msg) })
+	lent := lentMessages.Get().(*broker.Message)
+	if *lent = d.msg; p.protects(d) {
+		*lent = lent.Clone()
+	}
+	w := p.watch(func(m Monitor) Call { return m.Begin(p.context(d.trouble), lent) })
+	*lent = broker.Message{}
+	lentMessages.Put(lent)
+	return w
 }
+
+// lentMessages keeps a monitor from having a pointer to the engine's own message.
+var lentMessages = sync.Pool{New: func() any { return new(broker.Message) }}
 
 func (p *partition) watchBatch(part []*entry, messages []broker.Message) watch {
 	return p.watch(func(m Monitor) Call {
@@ -58,7 +69,7 @@ func (p *partition) endWatch(w watch, err error) {
 func (p *partition) remember(w watch, e *entry) {
 	if w.call != nil {
 		t := p.troubleOf(e)
-		p.g.report.shield("Telemetry", func() { t.ctx = w.call.Keep(p.context(t), &e.Value.msg) })
+		p.g.report.shield("Telemetry", func() { t.ctx = w.call.Keep(p.context(t), new(e.Value.msg.Clone())) })
 	}
 }
 
@@ -67,7 +78,7 @@ func (p *partition) remember(w watch, e *entry) {
 func (t *trouble) carry(out *broker.Message, topic string) replaced {
 	var set broker.Headers
 	r := t.p.g.report
-	r.shield("Telemetry", func() { set = r.monitor.Carry(t.p.context(t), &t.e.Value.msg, topic) })
+	r.shield("Telemetry", func() { set = r.monitor.Carry(t.p.context(t), new(t.e.Value.msg.Clone()), topic) })
 
 	var was replaced
 	out.Headers = append(make(broker.Headers, 0, len(out.Headers)+len(set)), out.Headers...)

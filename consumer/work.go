@@ -35,7 +35,7 @@ func (p *partition) Run() {
 		}
 		e.Value.state = running
 		if b := e.Value.batch; b != nil {
-			b.begin()
+			p.begin(b)
 		}
 		p.calls++
 		p.schedule() // the call may block
@@ -64,8 +64,17 @@ func (p *partition) returned(e *entry, handled bool) {
 		p.g.strays.end(p, e)
 		p.mu.Lock()
 	case handled:
+		p.escalating = false
 		p.settle(e)
 	}
+}
+
+// callOne runs without mu, and calls the handler on d's message.
+func (p *partition) callOne(ctx context.Context, d *delivery) (late bool, err error) {
+	if p.protects(d) {
+		return p.callOnClone(ctx, d.route.Handler, &d.msg)
+	}
+	return p.call(ctx, d.route.Handler, &d.msg)
 }
 
 func (p *partition) call(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
@@ -105,10 +114,10 @@ func (p *partition) attempt(e *entry, sprinting bool) (handled bool) {
 		if sprinting {
 			late, err = p.runSprint(d.route.Handler)
 		} else {
-			late, err = p.call(pass.call.Context(p.ctx), d.route.Handler, &d.msg)
+			late, err = p.callOne(pass.call.Context(p.ctx), d)
 		}
 		err, handled = attempt.Failure(err, late), err == nil
-	}, func(escaped *errorpolicy.PanicError) { p.failCall(e, pass, escaped) })
+	}, func(escaped *errorpolicy.PanicError) { p.failCall(e, pass, attempt.Failure(escaped, false)) })
 
 	if err != nil {
 		p.failCall(e, pass, err)
@@ -134,13 +143,14 @@ func (p *partition) attemptWatched(e *entry, pass pass) (handled bool) {
 	var err error
 	escape.Catch(func() {
 		w = p.watchOne(d)
-		late, result := p.call(pass.call.Context(w.ctx), d.route.Handler, &d.msg)
+		late, result := p.callOne(pass.call.Context(w.ctx), d)
 		err = attempt.Failure(result, late)
 		p.endWatch(w, err)
 		handled = err == nil
 	}, func(escaped *errorpolicy.PanicError) {
-		p.endWatch(w, escaped)
-		failed(escaped)
+		failure := attempt.Failure(escaped, false)
+		p.endWatch(w, failure)
+		failed(failure)
 	})
 
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/mulligan/mulligan/broker"
@@ -18,15 +19,19 @@ type outgoing struct {
 	p *partition
 	e *entry
 
-	step     *errorpolicy.Step
+	history
+	decision errorpolicy.Decision
 	err      error // the handler's
-	attempts int
 
 	ctx context.Context // what the monitor kept
 	was replaced        // in the copy
 
-	notes  []note
-	unsent int // notes that the broker has not confirmed
+	dropped []string // the headers that the copy had no room for
+
+	notes   []note
+	pending int   // notes that the broker has not answered
+	refused []int // the notifications that it refused
+	refusal error // the last of those
 }
 
 var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
@@ -34,14 +39,14 @@ var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
 // note is a notification to write.
 type note struct {
 	broker.Message
-	outlet int
-	was    replaced
+	index int // in the step's Notifications
+	was   replaced
 }
 
 // noteReceipt follows the write of a notification.
 type noteReceipt struct {
 	*outgoing
-	topic string
+	index int
 	was   replaced
 }
 
@@ -49,7 +54,8 @@ type noteReceipt struct {
 func (t *trouble) send(moved *broker.Message, dr *draft) {
 	p, d, notes := t.p, &t.e.Value, dr.notes
 	o := outgoings.Get().(*outgoing)
-	*o = outgoing{p: p, e: t.e, step: t.decision.Step, err: t.err, attempts: t.attempts.Failures, ctx: t.ctx, was: dr.was, notes: notes}
+	*o = outgoing{p: p, e: t.e, decision: t.decision, err: t.err, ctx: t.ctx, was: dr.was, notes: notes}
+	o.take(&t.history)
 	d.outgoing, d.state = o, writing
 
 	size := outgoingSize
@@ -61,7 +67,7 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 	if moved != nil {
 		size += moved.Size()
-		o.write(d.route.steps[o.step.Number-1].outlet, *moved, o)
+		p.write(o.info().outlet, *moved, o)
 	} else {
 		o.writeNotes()
 	}
@@ -80,81 +86,169 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 }
 
+func (o *outgoing) info() *stepInfo { return &o.e.Value.route.steps[o.decision.Number-1] }
+
 func (o *outgoing) writeNotes() {
-	o.unsent = len(o.notes)
+	o.pending = len(o.notes)
 	for _, n := range o.notes {
-		o.write(n.outlet, n.Message, noteReceipt{o, n.Topic, n.was})
+		o.p.write(o.info().noteOutlets[n.index], n.Message, noteReceipt{o, n.index, n.was})
 	}
 	o.notes = nil
 }
 
-func (o *outgoing) write(outlet int, m broker.Message, r broker.Receipt) {
-	if !o.p.sealed {
-		o.p.writes++
-		o.p.g.writers[outlet].Write(m, r)
+func (p *partition) write(outlet int, m broker.Message, r broker.Receipt) {
+	if !p.sealed {
+		p.writes++
+		p.g.writers[outlet].Write(m, r)
 	}
 }
 
-// written takes the partition's lock, and goes on from the end of a write.
-func (o *outgoing) written(kind EventKind, topic string, err error) {
-	p, e := o.p, o.e
+// refusesOneMessage tells a refusal of one message from one that would meet
+// every message, such as a denied permission.
+func refusesOneMessage(err error) bool {
+	return errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)
+}
+
+// Done takes the partition's lock, and goes on from the write of the copy.
+func (o *outgoing) Done(err error) {
+	p, topic := o.p, o.decision.Topic
 	p.mu.Lock()
 	defer p.unlock()
 	p.writes--
-	if err != nil {
-		o.refused(topic, err)
+	switch {
+	case err == nil:
+		o.report(Moved, topic, nil)
+		if o.dropped != nil {
+			o.report(HeadersDropped, topic, ownErrorf("the copy had no room for %s; raise the size limit of %q", strings.Join(o.dropped, ", "), topic))
+		}
+		if o.writeNotes(); o.pending == 0 {
+			o.finish()
+		}
+	case refusesOneMessage(err):
+		o.copyRefused(o.writeError(topic, err))
+	default:
+		o.stop(topic, err)
+	}
+}
+
+// Done takes the partition's lock, and goes on from the write of a notification.
+func (r noteReceipt) Done(err error) {
+	o, p := r.outgoing, r.p
+	topic := o.decision.Notifications[r.index].Topic
+	p.mu.Lock()
+	defer p.unlock()
+	p.writes--
+	switch {
+	case err == nil:
+		o.report(Published, topic, nil)
+	case refusesOneMessage(err) && o.decision.Action != errorpolicy.ActionStop:
+		o.refused, o.refusal = append(o.refused, r.index), o.writeError(topic, err)
+	default:
+		o.stop(topic, err)
 		return
 	}
-	if p.g.report.wants(kind) {
-		p.events = append(p.events, Event{Kind: kind, Message: e.Value.msg, Topic: topic, Attempts: o.attempts, ctx: o.ctx})
+	switch o.pending--; {
+	case o.pending > 0:
+	case o.refused != nil:
+		o.notesRefused()
+	default:
+		o.finish()
 	}
-	if kind == Moved {
-		o.writeNotes()
-	} else {
-		o.unsent--
+}
+
+func (o *outgoing) report(kind EventKind, topic string, err error) {
+	if p := o.p; p.g.report.wants(kind) {
+		p.events = append(p.events, Event{Kind: kind, Message: o.e.Value.msg, Topic: topic, Err: err, Attempts: o.attempts.Failures, ctx: o.ctx})
 	}
-	if o.unsent > 0 {
-		return
-	}
+}
+
+// finish ends a decision whose writes are all confirmed.
+func (o *outgoing) finish() {
+	p, e := o.p, o.e
 	*o, e.Value.outgoing = outgoing{}, nil
 	outgoings.Put(o)
 	if e.Left() {
 		p.settle(e)
 	} else {
 		e.Value.trouble.conclude()
+		p.refill()
 	}
 	p.schedule()
 }
 
-// refused stops the consumer. A write that cannot succeed never falls through to
-// a later policy, which might be a Skip.
-func (o *outgoing) refused(topic string, err error) {
+func (o *outgoing) writeError(topic string, err error) error {
+	return ownErrorf("%v cannot write to %q: %w", o.decision.Step, topic, err)
+}
+
+// undo returns the message's trouble, with the decision still to be carried out.
+func (o *outgoing) undo() *trouble {
+	t := o.p.troubleOf(o.e)
+	t.take(&o.history)
+	t.decision, t.err, t.ctx, t.undone = o.decision, o.err, o.ctx, true
+	o.e.Value.outgoing, o.e.Value.state = nil, dropped
+	return t
+}
+
+// copyRefused blocks the message. If the copy was to come back for another try, a
+// later move gets the message first.
+func (o *outgoing) copyRefused(fault error) {
+	t, topic := o.undo(), o.decision.Topic
+	block := func() { t.block(WriteRefused, topic, fault, t.nextBlockedWait(blockedBackoff)) }
 	switch {
-	case o.step.Action == errorpolicy.ActionStop:
-		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.step, topic, err))
-	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
-		err = fmt.Errorf("%v cannot write to %q: %w", o.step, topic, err)
-		o.p.stopAt(o.e, o.attempts, errors.Join(err, o.err), err.Error())
+	case o.p.g.live.Err() != nil:
+	case o.info().returns:
+		t.escalation = &escalation{reason: fault, otherwise: block}
+		o.p.makeReady(o.e)
+		o.p.schedule()
+	default:
+		block()
 	}
 }
 
+// notesRefused blocks the message. Its copy, if it has one, is stored, and neither
+// this owner nor the next writes that again.
+func (o *outgoing) notesRefused() {
+	p, t := o.p, o.undo()
+	if t.unsent = o.refused; o.decision.Action == errorpolicy.ActionMove && !t.copied {
+		t.copied, p.copied[o.e.Value.msg.Offset] = true, true
+		p.g.committer.wake.send()
+	}
+	if p.g.live.Err() == nil {
+		t.block(WriteRefused, o.decision.Notifications[o.refused[len(o.refused)-1]].Topic, o.refusal, t.nextBlockedWait(blockedBackoff))
+	}
+}
+
+// stop stops the consumer over a write that no message could make.
+func (o *outgoing) stop(topic string, err error) {
+	switch {
+	case o.decision.Action == errorpolicy.ActionStop:
+		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.decision.Step, topic, err))
+	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
+		err = o.writeError(topic, err)
+		o.p.stopAt(o.e, o.attempts.Failures, errors.Join(err, o.err), err.Error())
+	}
+}
+
+// Shrink gives up the failure's description, then the trace, and then all but the
+// origin. A copy that this group reads back keeps its counts, or it would be moved
+// without end.
 func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 	o.p.mu.Lock()
 	defer o.p.unlock()
-	// The trace goes after the failure's description, and before the copy's history.
-	if _, described := m.Headers.Lookup(broker.HeaderFailureType); !described {
-		if smaller, ok := o.was.restore(m); ok {
-			return smaller, true
-		}
+	smaller, dropped := moveheader.DropDetail(m)
+	ok := dropped != ""
+	if !ok {
+		smaller, ok = o.was.restore(m)
+		dropped = "the trace context"
 	}
-	if smaller, dropped := moveheader.DropDetail(m); dropped != "" || moveheader.MayBeAddressed(&m) {
-		return smaller, dropped != ""
+	if !ok && !o.info().returns {
+		smaller, ok = moveheader.Shorten(m, o.p.g.cfg.MessageIDHeader)
+		dropped = "the other move headers (" + broker.HeaderMovedShort + " keeps the origin)"
 	}
-	return moveheader.Shorten(m, o.p.g.cfg.MessageIDHeader)
+	if ok {
+		o.dropped = append(o.dropped, dropped)
+	}
+	return smaller, ok
 }
 
-func (o *outgoing) Done(err error) { o.written(Moved, o.step.Topic, err) }
-
 func (r noteReceipt) Shrink(m broker.Message) (broker.Message, bool) { return r.was.restore(m) }
-
-func (r noteReceipt) Done(err error) { r.written(Published, r.topic, err) }

@@ -25,6 +25,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/broker/memory"
 	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/consumer/internal/readonly"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
@@ -57,7 +58,8 @@ type Kit struct {
 
 // Run starts a consumer with cfg, calls test, and shuts the consumer down. The
 // Group may be empty. With no Logger nothing is logged; a failed test prints
-// the trace of events instead.
+// the trace of events instead. A handler that writes to a message's bytes fails
+// the test.
 func Run(t *testing.T, cfg consumer.Config, test func(t *testing.T, k *Kit)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -81,6 +83,9 @@ func Run(t *testing.T, cfg consumer.Config, test func(t *testing.T, k *Kit)) {
 		defer func() {
 			if errors.Is(k.Shutdown(), consumer.ErrStuck) {
 				time.Sleep(k.Patience) // a bubble must not end while a handler sleeps
+			}
+			if modified := k.Events(consumer.MessageModified); len(modified) > 0 {
+				t.Errorf("the handler wrote to the bytes of %v, which are read-only; Clone the message first", modified[0].Message.Position())
 			}
 			if t.Failed() {
 				t.Log("events:\n" + k.Trace())
@@ -110,7 +115,7 @@ func (k *Kit) begin() {
 	k.Consumer, k.life, k.cancel, k.ended = c, life, cancel, ended
 	go func() {
 		defer close(ended)
-		k.err = c.Run(life)
+		k.err = c.Run(readonly.WithCheck(life))
 	}()
 	synctest.Wait()
 }

@@ -4,8 +4,6 @@ package attempt
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
 	"time"
 )
 
@@ -27,10 +25,7 @@ func Failure(err error, late bool) error {
 	if err == nil {
 		return nil
 	}
-	// A common slip, whose methods would panic in whatever looks at it.
-	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
-		err = fmt.Errorf("a nil %T was returned as an error", err)
-	}
+	err = withoutNilPointers(err)
 	if late && !errors.Is(err, context.DeadlineExceeded) {
 		return &lateError{err}
 	}

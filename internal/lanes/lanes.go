@@ -25,22 +25,21 @@ type Lane struct {
 
 // Entry is an unsettled message.
 type Entry[T any] struct {
-	Value   T
-	Lane    Lane
-	left    bool // the lane
-	follows bool // another in the lane
+	Value T
+	Lane  Lane
+	left  bool // the lane
 
-	prev, next *Entry[T] // in the set
-	behind     *Entry[T] // in the lane
-	chained    *Entry[T] // in a table
-	queued     *Entry[T] // in a Queue
+	prev, next    *Entry[T] // in the set
+	ahead, behind *Entry[T] // in the lane
+	chained       *Entry[T] // in a table
+	queued        *Entry[T] // in a Queue
 }
 
 // Behind returns the next entry in e's lane, or nil.
 func (e *Entry[T]) Behind() *Entry[T] { return e.behind }
 
 // Heads reports whether no entry is ahead of e in its lane.
-func (e *Entry[T]) Heads() bool { return !e.follows }
+func (e *Entry[T]) Heads() bool { return e.ahead == nil }
 
 // Left reports whether e has left its lane.
 func (e *Entry[T]) Left() bool { return e.left }
@@ -86,37 +85,69 @@ func (s *Set[T]) Add(e *Entry[T]) (ahead *Entry[T]) {
 		e.prev.next = e
 	}
 	s.last = e
+	s.putLastInLane(e)
+	return e.ahead
+}
 
+func (s *Set[T]) putLastInLane(e *Entry[T]) {
+	if e.ahead = s.swapLast(e); e.ahead != nil {
+		e.ahead.behind = e
+	}
+}
+
+// swapLast makes e the last entry of its lane, and returns the one that was.
+func (s *Set[T]) swapLast(e *Entry[T]) (old *Entry[T]) {
 	switch e.Lane.Kind {
 	case Alone:
 	case Whole:
-		ahead, s.whole = s.whole, e
+		old, s.whole = s.whole, e
 	case Keyed:
-		ahead = s.keyed.swap(e)
+		old = s.keyed.swap(e)
 	}
-	if ahead != nil {
-		ahead.behind, e.follows = e, true
-	}
-	return ahead
+	return old
 }
 
-// Leave takes e, which heads its lane, out of it, and returns the new head or
+// Leave takes e out of its lane. If e was the head, it returns the new head or
 // nil. e stays in the set, and leaving again does nothing.
 func (s *Set[T]) Leave(e *Entry[T]) (head *Entry[T]) {
-	if head = e.behind; head == nil && !e.left {
-		switch e.Lane.Kind {
-		case Alone:
-		case Whole:
-			s.whole = nil
-		case Keyed:
-			s.keyed.remove(e)
-		}
+	switch {
+	case e.left:
+		return nil
+	case e.behind != nil:
+		e.behind.ahead = e.ahead
+	case e.ahead != nil:
+		s.swapLast(e.ahead)
+	case e.Lane.Kind == Whole:
+		s.whole = nil
+	case e.Lane.Kind == Keyed:
+		s.keyed.remove(e)
 	}
-	if head != nil {
-		head.follows = false
+	if e.ahead == nil {
+		head = e.behind
+	} else {
+		e.ahead.behind = e.behind
 	}
-	e.behind, e.left = nil, true
+	e.ahead, e.behind, e.left = nil, nil, true
 	return head
+}
+
+// Rejoin puts e, which has left its lane, back at its place there: ahead of every
+// entry that was added after it. It may walk the whole set.
+func (s *Set[T]) Rejoin(e *Entry[T]) {
+	if e.left = false; e.Lane.Kind == Alone {
+		return
+	}
+	behind := e.next
+	for behind != nil && (behind.left || behind.Lane != e.Lane) {
+		behind = behind.next
+	}
+	if behind == nil {
+		s.putLastInLane(e)
+		return
+	}
+	if e.ahead, e.behind, behind.ahead = behind.ahead, behind, e; e.ahead != nil {
+		e.ahead.behind = e
+	}
 }
 
 // Remove takes e, which has left its lane, out of the set for good.

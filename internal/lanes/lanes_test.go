@@ -43,3 +43,34 @@ func TestASetAgreesWithAMapOfSlices(t *testing.T) {
 		require.Equal(t, slices.Sorted(maps.Keys(live)), got)
 	}
 }
+
+func TestEntriesLeaveFromAnyPlaceAndRejoinAtTheirOwn(t *testing.T) {
+	all := []lanes.Lane{{Kind: lanes.Whole}, {Kind: lanes.Keyed, Key: 1}, {Kind: lanes.Keyed, Key: 2}}
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var set lanes.Set[int]
+		var entries []*entry
+		for range 500 {
+			if len(entries) == 0 || random.IntN(10) == 0 {
+				e := set.New()
+				e.Lane, entries = all[random.IntN(len(all))], append(entries, e)
+				set.Add(e)
+			} else if e := entries[random.IntN(len(entries))]; e.Left() {
+				set.Rejoin(e)
+			} else if wasHead, behind := e.Heads(), e.Behind(); wasHead {
+				require.Same(t, behind, set.Leave(e))
+			} else {
+				require.Nil(t, set.Leave(e))
+			}
+
+			last := make(map[lanes.Lane]*entry)
+			for _, e := range entries {
+				if ahead := last[e.Lane]; !e.Left() {
+					require.True(t, ahead == nil && e.Heads() || ahead != nil && ahead.Behind() == e && !e.Heads())
+					last[e.Lane] = e
+				}
+			}
+			require.Same(t, last[all[0]], set.LastOfWhole())
+		}
+	}
+}

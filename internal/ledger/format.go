@@ -29,6 +29,7 @@ func Encode(p Progress, limit int) string {
 
 	room := text.DecodedLen(limit-len(prefix)) - len(b) - binary.MaxVarintLen64 - crcSize
 	items, mark := p.items(room / 2)
+	items, mark = withCopied(items, mark, p.Copied)
 	var list []byte
 	last := p.Offset
 	for i, it := range items {
@@ -132,8 +133,11 @@ func (r *reader) ledger(offset int64) *Ledger {
 		switch {
 		case head&1 == 0:
 			r.bad = from < covered
-			covered = from + r.number(math.MaxInt64-from)
-			l.ranges = append(l.ranges, span{from, covered})
+			if covered = from + r.number(math.MaxInt64-from); covered == from {
+				l.Copied = append(l.Copied, from)
+			} else {
+				l.ranges = append(l.ranges, span{from, covered})
+			}
 		case len(r.rest) < 4:
 			r.bad = true
 		default:

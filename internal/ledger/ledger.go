@@ -21,7 +21,11 @@ func Hash(key []byte) uint64 { return xxhash.Sum64(key) }
 // Ledger says that every message below Mark is finished, but for those in its
 // ranges, and those of its keys from each key's offset on.
 type Ledger struct {
-	Mark   int64
+	Mark int64
+
+	// Copied are the unfinished messages whose moved copy is stored, ascending.
+	Copied []int64
+
 	keys   map[uint32]int64
 	ranges []span // ascending
 }
@@ -67,10 +71,12 @@ type Progress struct {
 	Position   int64                // of the next message to read
 	Unfinished iter.Seq[Unfinished] // ascending, and all below Position
 	Inherited  *Ledger              // for what lies beyond Position
+	Copied     []int64              // as in Ledger, wherever Position is
 	Guard      Guard
 }
 
-// item is a key from an offset on, or a range.
+// item is a key from an offset on, or a range. An empty range marks the message
+// at its offset as copied.
 type item struct {
 	span
 	keyed bool
@@ -113,6 +119,37 @@ func (p *Progress) items(most int) (items []item, mark int64) {
 		return items, run.from
 	}
 	return items, p.Position
+}
+
+// withCopied adds an empty range for each of the offsets. It raises the mark past
+// the last of them, and then calls all that lies above the old mark unfinished.
+func withCopied(items []item, mark int64, offsets []int64) ([]item, int64) {
+	if len(offsets) == 0 {
+		return items, mark
+	}
+	items = slices.DeleteFunc(items, func(it item) bool { return it.from >= mark })
+	for i := range items {
+		items[i].to = min(items[i].to, mark)
+	}
+	if end := offsets[len(offsets)-1] + 1; end > mark {
+		items, mark = append(items, item{span: span{mark, end}}), end
+	}
+	// Ranges may not overlap, so one that holds an offset is cut in two there.
+	var all []item
+	for _, it := range items {
+		for ; !it.keyed && len(offsets) > 0 && offsets[0] < it.to; offsets = offsets[1:] {
+			if at := offsets[0]; at > it.from {
+				all, it.from = append(all, item{span: span{it.from, at}}), at
+			}
+			all = append(all, item{span: span{offsets[0], offsets[0]}})
+		}
+		all = append(all, it)
+	}
+	for _, at := range offsets {
+		all = append(all, item{span: span{at, at}})
+	}
+	slices.SortStableFunc(all, func(a, b item) int { return cmp.Compare(a.from, b.from) })
+	return all, mark
 }
 
 // from returns l's items as they apply from an offset on, ascending.

@@ -3,6 +3,7 @@
 package moveheader
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -24,11 +25,25 @@ func MayBeAddressed(m *broker.Message) bool {
 	return len(group) > 0
 }
 
-// AddressOf returns the address in m's headers.
+// MayBeMoved reports whether m has move headers, full or short. It is quicker
+// than m.Moved(), which says whether they count.
+func MayBeMoved(m *broker.Message) bool {
+	for i := range m.Headers {
+		if key := m.Headers[i].Key; key == broker.HeaderMovedTo || key == broker.HeaderMovedShort {
+			return true
+		}
+	}
+	return false
+}
+
+// AddressOf returns the address in m's headers. A damaged due time is long past.
 func AddressOf(m *broker.Message) Address {
-	a := Address{Group: m.Headers.Get(broker.HeaderRetryGroup), Route: m.Headers.Get(broker.HeaderRetryRoute), Due: timeOf(m, broker.HeaderRetryAt)}
+	a := Address{Group: m.Headers.Get(broker.HeaderRetryGroup), Route: m.Headers.Get(broker.HeaderRetryRoute)}
 	if a.Route == "" {
 		a.Route = m.Headers.Get(broker.HeaderSourceTopic)
+	}
+	if _, ok := m.Headers.Lookup(broker.HeaderRetryAt); ok {
+		a.Due = cmp.Or(timeOf(m, broker.HeaderRetryAt), time.Unix(0, 0))
 	}
 	return a
 }

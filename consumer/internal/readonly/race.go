@@ -1,0 +1,5 @@
+//go:build race
+
+package readonly
+
+const raceDetector = true

@@ -52,6 +52,29 @@ func TestTheRateLimitCountsMessages(t *testing.T) {
 	}
 }
 
+func TestNoSecondHasMoreMessagesThanTheRateLimit(t *testing.T) {
+	for _, topics := range [][]string{{"T"}, {"batched"}, {"T", "batched"}} {
+		cfg := config(new(spy).handle)
+		cfg.RateLimit, cfg.Routes = 50, []consumer.Route{{Topics: []string{"batched"}, Batch: consumer.Batch{Handler: new(sink).handle}}}
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Advance(time.Hour)
+			for _, topic := range topics {
+				k.Send(topic, numbers(30)...)
+				k.Advance(700 * time.Millisecond)
+				k.Send(topic, numbers(1000/len(topics)-30)...)
+			}
+			k.Settle()
+			events := k.Events(consumer.Handled)
+			for i := 50; i < len(events); i++ {
+				require.GreaterOrEqual(t, events[i].At-events[i-50].At, time.Second, "%v, message %d", topics, i)
+			}
+			if len(topics) == 1 {
+				assert.InDelta(t, 20, (events[999].At - events[0].At).Seconds(), 0.5, "%v gets the whole rate", topics)
+			}
+		})
+	}
+}
+
 func TestStatusShowsWhatHoldsTheCommitBack(t *testing.T) {
 	cfg := config(func(ctx context.Context, m broker.Message) error {
 		switch string(m.Value) {

@@ -14,6 +14,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
+	"github.com/mulligan/mulligan/errorpolicy"
 )
 
 // process stands for one that a handler can kill.
@@ -187,4 +188,85 @@ func TestABriefOwnerBetweenTwoCrashesDoesNotHideThem(t *testing.T) {
 			assert.Equal(t, careful, k.Consumer.Status().Careful, "after %v", owned)
 		})
 	}
+}
+
+func TestAMessageThatKillsOnALaterAttemptIsCondemned(t *testing.T) {
+	secondAttempt := func(m broker.Message) bool { return string(m.Value) == "7" && m.Attempt() == 2 }
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		// The longer wait outlasts the careful time.
+		for _, wait := range []time.Duration{time.Millisecond, 10 * time.Minute} {
+			for _, batched := range []bool{false, true} {
+				var p process
+				work := func(batch ...broker.Message) error {
+					for _, m := range batch {
+						if value := string(m.Value); (value == "7" || value == "3") && m.Attempt() == 1 {
+							return errA
+						}
+					}
+					return p.work(secondAttempt, batch...)
+				}
+				cfg := config(func(_ context.Context, m broker.Message) error { return work(m) }, retry(3).Backoff(fixed(wait)), move("D"))
+				if cfg.Order, cfg.CrashGuard = order, true; batched {
+					cfg.Handler, cfg.Batch.Handler = nil, func(_ context.Context, batch []broker.Message) error { return work(batch...) }
+				}
+				consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+					p.kit = k
+					k.Broker.Append("T", keyed(20, 4)...)
+					assert.Equal(t, 4, p.supervise(t))
+					assert.Equal(t, []string{"7"}, valuesOf(k.Broker.Messages("D")))
+					assert.Equal(t, 19, p.count())
+				})
+			}
+		}
+	})
+}
+
+func TestAMessageThatKillsInTheChainsCodeIsCondemned(t *testing.T) {
+	var p *process
+	kill := func() { _ = p.work(func(broker.Message) bool { return true }, broker.Message{}) }
+	hook := func(context.Context, errorpolicy.Failure) (*broker.Message, error) { kill(); return nil, nil }
+	for name, row := range map[string]struct {
+		chain    []errorpolicy.Policy
+		restarts int
+	}{
+		"the hook of a Retry":   {[]errorpolicy.Policy{retry(3).Publish("N", hook), move("D")}, 4},
+		"the filter of a Retry": {[]errorpolicy.Policy{retry(3).ApplyWhen(func(errorpolicy.Failure) bool { kill(); return true }), move("D")}, 4},
+		"the hook of the move":  {[]errorpolicy.Policy{move("D").Publish("N", hook)}, 6},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cfg := config(rejecting("7").handle, row.chain...)
+			cfg.CrashGuard = true
+			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+				p = &process{kit: k}
+				k.Send("T", numbers(20)...)
+				assert.Equal(t, row.restarts, p.supervise(t))
+				assert.Equal(t, []string{"7"}, valuesOf(k.Broker.Messages("D")))
+				assert.Equal(t, []string{consumer.ErrCrashed.Error()}, headersOf(k.Broker.Messages("D"), "x-failure-reason"))
+			})
+		})
+	}
+}
+
+// A Transform may be there to hide something, so it is never left out.
+func TestAMessageWhoseTransformKillsTheProcessIsHeld(t *testing.T) {
+	var p process
+	kills := func(_ errorpolicy.Failure, m broker.Message) (broker.Message, error) {
+		return m, p.work(func(broker.Message) bool { return true }, m)
+	}
+	cfg := config(rejecting("7").handle, move("D").MaxFailedAttempts(1).Transform(kills), move("raw"))
+	cfg.Order, cfg.CrashGuard = consumer.Unordered, true
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		p.kit = k
+		k.Send("T", numbers(20)...)
+		restarts := 0
+		for k.Advance(time.Minute); k.Err() != nil && restarts < 50; k.Advance(time.Minute) {
+			restarts++
+			k.Restart()
+		}
+		assert.Equal(t, 8, restarts)
+		assert.Empty(t, k.Broker.Messages("D"))
+		require.NoError(t, k.Consumer.Release(held(t, k).Position, consumer.NextStep))
+		k.Settle()
+		assert.Equal(t, []string{"7"}, valuesOf(k.Broker.Messages("raw")))
+	})
 }

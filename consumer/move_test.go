@@ -174,6 +174,7 @@ func TestACopyThatIsTooLargeShedsOurHeadersInOrder(t *testing.T) {
 		600:    "type policy",
 		380:    "policy",
 		80:     "",
+		20:     "",
 	} {
 		consumertest.Run(t, config(panics, move("D")), func(t *testing.T, k *kit) {
 			limitSize(k, limit)
@@ -189,31 +190,8 @@ func TestACopyThatIsTooLargeShedsOurHeadersInOrder(t *testing.T) {
 			}
 			assert.Equal(t, want, strings.Join(kept, " "), "limit %d, size %d", limit, dead.Size())
 			assert.Equal(t, "1", dead.Headers.Get("own"))
-			assert.Equal(t, identity.Of(k.Broker.Messages("T")[0]), identity.Of(dead))
-			assert.Equal(t, 2, dead.Attempt())
-		})
-	}
-}
-
-func TestAMoveThatCannotSucceedStopsAndDoesNotFallThrough(t *testing.T) {
-	for name, row := range map[string]struct {
-		policy errorpolicy.MovePolicy
-		limit  int
-	}{
-		"the message itself is too large":      {move("D"), 1},
-		"a retry copy cannot lose its address": {move("D").RetryAfter(fixed(0)), 20},
-	} {
-		t.Run(name, func(t *testing.T) {
-			consumertest.Run(t, config(answering(errA).handle, row.policy.ApplyTo(is(errA)), skip()), func(t *testing.T, k *kit) {
-				limitSize(k, row.limit)
-				k.Send("T", "m0")
-				k.Settle()
-				require.True(t, k.Stopped())
-				assert.ErrorIs(t, k.Err(), broker.ErrTooLarge)
-				assert.ErrorContains(t, k.Err(), `"D"`)
-				assert.Equal(t, []errorpolicy.Action{errorpolicy.ActionMove}, k.Decisions())
-				assert.EqualValues(t, 0, k.Committed("T", 0))
-			})
+			assert.Equal(t, limit > 20, identity.Of(k.Broker.Messages("T")[0]) == identity.Of(dead), "the origin goes last")
+			assert.Equal(t, limit < 20_000, len(k.Events(consumer.HeadersDropped)) == 1)
 		})
 	}
 }
@@ -257,11 +235,13 @@ func TestAStopsNotificationThatIsNotSentIsInTheError(t *testing.T) {
 
 func TestRedactCoversAHooksError(t *testing.T) {
 	quotes := func(f errorpolicy.Failure, m broker.Message) (broker.Message, error) { return m, f.Err }
+	log := new(logbook)
 	cfg := config(answering(errors.New("card 4242")).handle, move("D").Transform(quotes))
-	cfg.Redact = func(error) string { return "hidden" }
+	cfg.Logger, cfg.Redact = log.logger(), func(error) string { return "hidden" }
 	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
 		k.Send("T", "m0")
-		k.Settle()
-		assert.ErrorContains(t, k.Err(), "a hook of its chain failed: hidden")
+		k.Advance(time.Minute)
+		assert.Equal(t, "hidden", held(t, k).Error)
+		assert.NotContains(t, log.String(), "4242")
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -168,7 +169,11 @@ func (s *nextStepSearch) find() (next errorpolicy.Decision) {
 	// A step whose filter panics is passed over. Those before it declined.
 	for panicked := true; panicked; after++ {
 		panicked = false
-		escape.Catch(func() { next = s.findAfter(after) }, func(*errorpolicy.PanicError) { panicked = true })
+		var filters sync.WaitGroup // runtime.Goexit in one must not end the operator's goroutine
+		filters.Go(func() {
+			escape.Catch(func() { next = s.findAfter(after) }, func(*errorpolicy.PanicError) { panicked = true })
+		})
+		filters.Wait()
 	}
 	return next
 }

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/broker/memory"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -120,20 +122,141 @@ func TestACopyInASharedRetryTopicReturnsToItsRoute(t *testing.T) {
 	})
 }
 
-func TestACopyWhoseRouteIsGoneStopsRatherThanMeetTheWrongHandler(t *testing.T) {
-	consumertest.Run(t, config(failsOnce, retryIn("R", time.Hour)), func(t *testing.T, k *kit) {
-		k.Send("T", "m0")
-		k.Advance(time.Second)
+// routes returns a consumer with a route for each topic, which all retry in R. The
+// handlers note which route got which message.
+func routes(h consumer.Handler, got *spy, topics ...string) consumer.Config {
+	cfg := consumer.Config{Group: "test"}
+	for _, topic := range topics {
+		cfg.Routes = append(cfg.Routes, consumer.Route{
+			Topics:  []string{topic},
+			OnError: chain(retryIn("R", time.Minute), move("D")),
+			Handler: func(ctx context.Context, m broker.Message) error {
+				_ = got.handle(ctx, broker.Message{Value: fmt.Appendf(nil, "%s got %s", topic, m.Value)})
+				return h(ctx, m)
+			},
+		})
+	}
+	return cfg
+}
+
+// withARefundInTheRetryTopic runs test on a consumer that has only the route of
+// orders, once a consumer with both routes has left a copy of each.
+func withARefundInTheRetryTopic(t *testing.T, got *spy, test func(*testing.T, *kit)) {
+	t.Helper()
+	consumertest.Run(t, routes(failsOnce, got, "orders"), func(t *testing.T, k *kit) {
+		require.NoError(t, k.Shutdown())
+		k.Broker.SetRetention("R", retention)
+		shutdown := launch(t, k.Broker, routes(failsOnce, new(spy), "orders", "refunds"))
+		for _, topic := range []string{"refunds", "orders"} {
+			k.Broker.Append(topic, message("one key", "one of "+topic))
+			k.Advance(time.Second)
+		}
+		require.NoError(t, shutdown())
+		k.Restart()
+		test(t, k)
+	})
+}
+
+func TestACopyRunsOnlyOnTheRouteThatMovedIt(t *testing.T) {
+	got := new(spy)
+	withARefundInTheRetryTopic(t, got, func(t *testing.T, k *kit) {
+		pass(k, "R", 3*retention)
+		assert.Equal(t, []string{"orders got one of orders"}, got.values())
+		refund := held(t, k)
+		assert.Contains(t, refund.Error, `belongs to the route of topic "refunds"`)
+		assert.NotEmpty(t, k.Events(consumer.RouteMissing))
+		assert.ErrorContains(t, k.Consumer.Release(refund.Position, consumer.TryNow), "belongs to the route")
 		require.NoError(t, k.Shutdown())
 
-		h := new(spy)
-		shutdown := launch(t, k.Broker, consumer.Config{Group: "test", Routes: []consumer.Route{
-			{Topics: []string{"U"}, Handler: h.handle, OnError: chain(retryIn("R", time.Hour))},
-			{Topics: []string{"V"}, Handler: h.handle, OnError: chain(retryIn("R", time.Hour))},
-		}})
-		k.Advance(2 * time.Hour)
-		assert.ErrorContains(t, shutdown(), `R/0/0 belongs to the route of topic "T"`)
-		assert.Zero(t, h.count())
-		assert.Equal(t, 1, k.Broker.Lag("test", "R"))
+		launch(t, k.Broker, routes(failsOnce, got, "orders", "refunds"))
+		k.Advance(time.Minute)
+		assert.Equal(t, []string{"orders got one of orders", "refunds got one of refunds"}, got.values())
+		assert.Zero(t, k.Broker.Lag("test", "R"))
 	})
+}
+
+func TestNextStepMakesADeadLetterOfACopyWithNoRoute(t *testing.T) {
+	got := new(spy)
+	withARefundInTheRetryTopic(t, got, func(t *testing.T, k *kit) {
+		require.NoError(t, k.Consumer.Release(held(t, k).Position, consumer.NextStep))
+		k.Settle()
+		assert.Equal(t, []string{"refunds"}, headersOf(k.Broker.Messages("D"), "x-source-topic"))
+		assert.Equal(t, []string{"orders got one of orders"}, got.values())
+	})
+}
+
+// skewed returns a retry copy as a member whose clock is off by skew writes it now.
+func skewed(t *testing.T, wait, skew time.Duration) broker.Message {
+	t.Helper()
+	b := memory.New()
+	b.Append("T", message("k", "m0"))
+	require.NoError(t, launch(t, b, config(failsOnce, retryIn("R", wait)))())
+	m := b.Messages("R")[0]
+	for _, key := range []string{"x-retry-at", "x-failure-time", "x-first-failure-time"} {
+		at, err := time.Parse(time.RFC3339Nano, m.Headers.Get(key))
+		require.NoError(t, err)
+		m.Headers = m.Headers.With(key, []byte(at.Add(skew).Format(time.RFC3339Nano)))
+	}
+	m.Time = m.Time.Add(skew)
+	return m
+}
+
+func TestACopyWaitsAsLongAsWasChosenWhateverItsWritersClock(t *testing.T) {
+	for _, row := range []struct {
+		wait, skew time.Duration
+		reported   string
+	}{
+		{wait: 10 * time.Minute, skew: time.Second},
+		{wait: 10 * time.Minute, skew: 24 * time.Hour, reported: "24h0m0s ahead of"},
+		{wait: 10 * time.Minute, skew: -20 * time.Minute, reported: "20m0s behind"},
+		{wait: 3 * retention, skew: 24 * time.Hour, reported: "24h0m0s ahead of"}, // it is written again meanwhile
+	} {
+		consumertest.Run(t, config(failsOnce, retryIn("R", row.wait)), func(t *testing.T, k *kit) {
+			keepForAnHour(k, "R")
+			k.Broker.Append("R", skewed(t, row.wait, row.skew))
+			k.Settle()
+			assert.Equal(t, row.wait, k.Events(consumer.Handled)[0].At)
+			if events := k.Events(consumer.ClockSkew); row.reported == "" {
+				assert.Empty(t, events)
+			} else if assert.Len(t, events, 1) {
+				assert.ErrorContains(t, events[0].Err, row.reported)
+			}
+		})
+	}
+}
+
+func TestACopyThatWasWrittenLongAgoIsNoSignOfSkew(t *testing.T) {
+	consumertest.Run(t, config(failsOnce, retryIn("R", time.Hour)), func(t *testing.T, k *kit) {
+		k.Send("T", "m0")
+		require.NoError(t, k.Shutdown())
+		k.Advance(50 * time.Minute)
+		k.Restart()
+		k.Settle()
+		assert.Equal(t, time.Hour, k.Events(consumer.Handled)[0].At)
+		assert.Empty(t, k.Events(consumer.ClockSkew))
+	})
+}
+
+func TestLettersInATopicThatTheConsumerReadsAreForAllGroupsIfMarked(t *testing.T) {
+	for _, marked := range []bool{false, true} {
+		policy, repairs, audit, log := move("D").MaxFailedAttempts(1), new(spy), new(spy), new(logbook)
+		if marked {
+			policy = policy.DeadLetter()
+		}
+		cfg := config(answering(errA).handle, policy)
+		cfg.Routes = []consumer.Route{{Topics: []string{"D"}, Handler: repairs.handle}}
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			launch(t, k.Broker, consumer.Config{Group: "audit", Topics: []string{"D"}, Handler: audit.handle, Logger: log.logger()})
+			k.Send("T", numbers(20)...)
+			k.Advance(time.Minute)
+			assert.Equal(t, numbers(20), repairs.values())
+			if marked {
+				assert.Equal(t, numbers(20), audit.values())
+				assert.NotContains(t, log.String(), "level=WARN")
+			} else {
+				assert.Zero(t, audit.count())
+				assert.Regexp(t, `level=WARN msg="every message read from this partition was for another group".* count=20 .*DeadLetter\(\)`, log.String())
+			}
+		})
+	}
 }

@@ -229,9 +229,9 @@ func (o *outgoing) stop(topic string, err error) {
 	}
 }
 
-// Shrink gives up the failure's description, then the trace, and then all but the
-// origin. A copy that this group reads back keeps its counts, or it would be moved
-// without end.
+// Shrink gives up the failure's description, then the trace, then all but the
+// origin, and last of all that. A copy that comes back to its route keeps its
+// counts, or it would be moved without end.
 func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 	o.p.mu.Lock()
 	defer o.p.unlock()
@@ -243,7 +243,11 @@ func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 	}
 	if !ok && !o.info().returns {
 		smaller, ok = moveheader.Shorten(m, o.p.g.cfg.MessageIDHeader)
-		dropped = "the other move headers (" + broker.HeaderMovedShort + " keeps the origin)"
+		dropped = "the full move headers"
+	}
+	if !ok {
+		smaller, ok = moveheader.Strip(m, &o.e.Value.msg, o.p.g.cfg.MessageIDHeader)
+		dropped = "its origin (a redrive needs --to)"
 	}
 	if ok {
 		o.dropped = append(o.dropped, dropped)

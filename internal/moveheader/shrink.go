@@ -44,6 +44,21 @@ func Shorten(m broker.Message, idHeader string) (broker.Message, bool) {
 	return m, true
 }
 
+// Strip returns the short copy m with the headers of source alone, or false if it
+// cannot spare the short header: that may say that it is for one group, or that it
+// was transformed.
+func Strip(m broker.Message, source *broker.Message, idHeader string) (broker.Message, bool) {
+	value, _ := m.Headers.Lookup(broker.HeaderMovedShort)
+	if f, ok := shortheader.Parse(value, m.Topic, m.Checksum()); !ok || f.RetryGroup != "" || f.Transformed != "" {
+		return m, false
+	}
+	m.Headers = m.Headers.Without(broker.HeaderMovedShort)
+	if _, own := source.Headers.Lookup(idHeader); !own {
+		m.Headers = m.Headers.Without(idHeader)
+	}
+	return m, true
+}
+
 // Expand undoes [Shorten], as far as the short header tells. It does nothing to a
 // message that has no valid one.
 func Expand(m *broker.Message, idHeader string) {

@@ -98,6 +98,8 @@ const (
 	// UnsafeTopic means that a topic's settings can lose or refuse what is written
 	// to it, or that they could not be read.
 	UnsafeTopic
+	// ClockSkew means that the writer of a retry copy has a clock that is far from ours.
+	ClockSkew
 )
 
 var (

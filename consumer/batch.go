@@ -15,8 +15,8 @@ import (
 // attemptBatch runs without mu. It calls the handler on the first part of b, and
 // passes all of that part on.
 func (p *partition) attemptBatch(b *batch) {
-	messages, clones := b.messages, b.clones
-	b.messages, b.clones = nil, nil
+	messages := b.messages
+	b.messages = nil
 	pass, ok := p.admit(b.leader(), len(messages))
 	if !ok {
 		p.passOnBatch(b, func() { p.putBack(b.leader()) })
@@ -26,7 +26,9 @@ func (p *partition) attemptBatch(b *batch) {
 	var err error
 	w := watch{ctx: p.ctx}
 	escape.Catch(func() {
-		defer p.cloneInBatch(b.parts[0], messages, clones)()
+		if p.g.checksBytes {
+			defer p.checkBatch(messages)()
+		}
 		if p.g.report.monitor != nil {
 			w = p.watchBatch(b.parts[0], messages)
 		}

@@ -127,7 +127,7 @@ type run struct {
 	workers *workers.Pool
 	orphans identity.Orphans
 
-	checksBytes bool // every call gets a clone, which is checked afterwards
+	checksBytes bool // to find handlers that write to them
 
 	ledgerBytes atomic.Int64 // lowered if the broker refuses that much
 	breakerOpen atomic.Bool  // as last reported

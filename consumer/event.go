@@ -127,7 +127,7 @@ const (
 	// Renewed: the message is a waiting retry copy, and was written to Topic again
 	// so that retention does not delete it.
 	Renewed
-	// ClockSkew: the message is a retry copy whose writer's clock is far from ours.
+	// ClockSkew: the clock of the member that wrote a retry copy in Topic is far from ours.
 	ClockSkew
 	// MessageModified: the handler wrote to the message's bytes, which are read-only.
 	MessageModified
@@ -182,7 +182,7 @@ var kinds = [eventKinds]struct {
 	Escalated:         {"Escalated", "message cannot wait for its retry; moving it", slog.LevelWarn, ofMessage},
 	HeadersDropped:    {"HeadersDropped", "headers dropped from a copy that was too large", slog.LevelWarn, ofMessage},
 	Renewed:           {"Renewed", "retry copy written again before retention", slog.LevelDebug, ofMessage},
-	ClockSkew:         {"ClockSkew", "clocks differ between members", slog.LevelWarn, ofMessage},
+	ClockSkew:         {"ClockSkew", "clocks differ between members", slog.LevelWarn, ofConsumer},
 	MessageModified:   {"MessageModified", "the handler wrote to the message's bytes, which are read-only; Clone the message first", slog.LevelError, ofMessage},
 	AllPassedOver:     {"AllPassedOver", "every message read from this partition was for another group", slog.LevelWarn, ofPartition},
 	CopiesStranded:    {"CopiesStranded", "retry copies have no consumer", slog.LevelError, ofConsumer},

@@ -24,7 +24,6 @@ type batch struct {
 	keys   map[uint64]struct{} // with UniqueKeys
 
 	messages []broker.Message // of the running part
-	clones   []int            // which of them the handler gets a clone of
 	retries  int              // after errors of RetryWhole
 	resting  bool
 }
@@ -175,13 +174,10 @@ func (p *partition) proceed(b *batch, pause time.Duration) {
 }
 
 // begin hands the first part to a worker.
-func (p *partition) begin(b *batch) {
+func (b *batch) begin() {
 	b.resting, b.messages = false, make([]broker.Message, len(b.parts[0]))
 	b.leader().Value.unblock()
 	for i, e := range b.parts[0] {
-		if p.protects(&e.Value) {
-			b.clones = append(b.clones, i)
-		}
-		e.Value.state, e.Value.tried, b.messages[i] = running, true, e.Value.msg
+		e.Value.state, e.Value.tried, b.messages[i] = running, true, e.Value.forHandler()
 	}
 }

@@ -180,12 +180,12 @@ func (p *partition) addressCopy(e *entry, c *chunk) bool {
 	r := p.g.routeOf(p.topic, a)
 	d.route = cmp.Or(r, d.route)
 	if !a.Due.IsZero() {
-		p.troubleOf(e).timeCopy(a.Due, c.notBefore)
+		p.troubleOf(e).timeCopy(c.notBefore)
 	}
 	if r == nil {
 		t := p.troubleOf(e)
 		t.noRoute, t.err = true, errorpolicy.Unrecoverable(ownErrorf(
-			"the copy at %v belongs to the route of topic %q, which this consumer does not have; add that route, or give each service its own group", d.msg.Position(), a.Route))
+			"the copy at %v belongs to the route of topic %q, which this consumer does not have; add that route, or give each service its own group and retry topic", d.msg.Position(), a.Route))
 		t.markBlocked(RouteMissing, "", t.err)
 	}
 	return true

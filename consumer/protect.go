@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"slices"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/readonly"
@@ -10,35 +11,50 @@ import (
 // A message's bytes are read-only, but Go cannot enforce that. So a handler gets a
 // clone wherever a write could change which message it is. A message that has an
 // offset and was never moved needs none: its origin is its position.
+//
+// The methods of partition here run without its lock.
 
-// protects reports whether the handler gets a clone of d's message.
-func (p *partition) protects(d *delivery) bool { return d.identifiedByBytes || p.g.checksBytes }
-
-// callOnClone runs without mu.
-func (p *partition) callOnClone(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
-	clone := m.Clone()
-	defer p.checkClone(m, &clone)
-	return p.call(ctx, handler, &clone)
+// forHandler returns d's message as a handler may have it.
+func (d *delivery) forHandler() broker.Message {
+	if d.identifiedByBytes {
+		return d.msg.Clone()
+	}
+	return d.msg
 }
 
-// checkClone runs without mu, and reports a handler that has written to clone.
-func (p *partition) checkClone(m, clone *broker.Message) {
-	if readonly.Modified(m, clone) {
+// callOne calls the handler on d's message.
+func (p *partition) callOne(ctx context.Context, d *delivery) (late bool, err error) {
+	if !d.identifiedByBytes && !p.g.checksBytes {
+		return p.call(ctx, d.route.Handler, &d.msg)
+	}
+	m := d.forHandler()
+	return p.callChecked(ctx, d.route.Handler, &m)
+}
+
+// callChecked is call, and reports a handler that writes to m if that check is on.
+func (p *partition) callChecked(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
+	if p.g.checksBytes {
+		defer p.checkBytes(m, readonly.Sum(m))
+	}
+	return p.call(ctx, handler, m)
+}
+
+func (p *partition) checkBytes(m *broker.Message, before uint64) {
+	if readonly.Sum(m) != before {
 		p.g.report.emit(&Event{Kind: MessageModified, Message: *m})
 	}
 }
 
-// cloneInBatch runs without mu. It puts clones at some indexes of messages, and
-// returns a function that checks them. The handler may reorder the slice.
-func (p *partition) cloneInBatch(part []*entry, messages []broker.Message, indexes []int) (check func()) {
-	clones := make([]broker.Message, len(indexes))
-	for i, index := range indexes {
-		clones[i] = messages[index].Clone()
-		messages[index] = clones[i]
+// checkBatch returns a function that reports those of messages which the handler
+// has written to since. The handler may reorder the slice.
+func (p *partition) checkBatch(messages []broker.Message) func() {
+	messages, sums := slices.Clone(messages), make([]uint64, len(messages))
+	for i := range messages {
+		sums[i] = readonly.Sum(&messages[i])
 	}
 	return func() {
-		for i, index := range indexes {
-			p.checkClone(&part[index].Value.msg, &clones[i])
+		for i := range messages {
+			p.checkBytes(&messages[i], sums[i])
 		}
 	}
 }

@@ -74,11 +74,11 @@ func TestNothingGivenToAnObserverFilterOrHookCanChangeTheEngine(t *testing.T) {
 	})
 }
 
-// It runs outside the test kit, whose own check would hide a fault.
+// It runs outside the test kit, which would fail it.
 func TestAHandlerThatWritesToAMessageCannotDamageItsOrigin(t *testing.T) {
 	for _, batched := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			b, log := memory.New(), new(logbook)
+			b := memory.New()
 			var identities []string
 			damage := func(_ context.Context, m broker.Message) error {
 				m.Value[0]++
@@ -89,7 +89,7 @@ func TestAHandlerThatWritesToAMessageCannotDamageItsOrigin(t *testing.T) {
 				return errA
 			}
 			cfg := config(damage, retryIn("R", time.Second), retry(1), move("D"))
-			if cfg.Logger = log.logger(); batched {
+			if batched {
 				cfg.Handler, cfg.Batch.Handler = nil, func(ctx context.Context, batch []broker.Message) error { return damage(ctx, batch[0]) }
 			}
 			b.Append("T", message("k", "value"))
@@ -103,7 +103,6 @@ func TestAHandlerThatWritesToAMessageCannotDamageItsOrigin(t *testing.T) {
 			require.Len(t, b.Messages("D"), 1)
 			assert.Equal(t, source.Position(), b.Messages("D")[0].Origin())
 			assert.Equal(t, b.Messages("R")[0].Value, b.Messages("D")[0].Value)
-			assert.Contains(t, log.String(), `level=ERROR msg="the handler wrote to the message's bytes`)
 		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/escape"
 	"github.com/mulligan/mulligan/internal/moveheader"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 // Like lines beyond floodLines in one floodWindow are counted, not logged.
@@ -56,7 +57,7 @@ func newReporter(ctx context.Context, cfg *Config) *reporter {
 }
 
 func (r *reporter) notice(n broker.Notice) {
-	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset, broker.Unprotected: Unprotected, broker.UnsafeTopic: UnsafeTopic}[n.Kind]
+	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset, broker.Unprotected: Unprotected, broker.UnsafeTopic: UnsafeTopic, broker.ClockSkew: ClockSkew}[n.Kind]
 	r.emit(&Event{Kind: kind, Topic: n.Topic, Err: n.Err})
 }
 
@@ -129,7 +130,7 @@ func (r *reporter) causeOf(err error) moveheader.Cause {
 // message.
 func (r *reporter) shield(field string, f func()) {
 	escape.Catch(f, func(err *errorpolicy.PanicError) {
-		r.log.ErrorContext(r.ctx, "observer failed", "field", field, "error", err.Error(), "stack", string(err.Stack))
+		r.log.ErrorContext(r.ctx, "observer failed", "field", field, "error", secret.MaskURLs(err.Error()), "stack", string(err.Stack))
 		if err.Value == nil { // its goroutine is lost, in the middle of something
 			r.stop(fmt.Errorf("the %s failed: %w", field, err))
 		}
@@ -174,7 +175,7 @@ func (r *reporter) attrs(ev *Event) []slog.Attr {
 	switch {
 	case ev.Err == nil:
 	case kinds[ev.Kind].scope != ofMessage:
-		attrs = append(attrs, slog.String("error", ev.Err.Error()))
+		attrs = append(attrs, slog.String("error", secret.MaskURLs(ev.Err.Error())))
 	default:
 		cause := r.causeOf(ev.Err)
 		attrs = append(attrs, slog.String("error", cause.Reason))

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -8,41 +9,24 @@ import (
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
-const (
-	// The differences between clocks that are worth an event. A clock that is
-	// behind looks the same as a slow write, so it gets more room.
-	skewAhead  = 5 * time.Second
-	skewBehind = time.Minute
-
-	// assumedRetention is for a topic whose retention the broker does not tell.
-	assumedRetention = 2 * time.Hour
-)
+// assumedRetention is for a topic whose retention the broker does not tell.
+const assumedRetention = 2 * time.Hour
 
 // timeCopy works out, on our clock, when a retry copy is due, and when it must be
 // written again so that retention does not take it. It was written after
 // notBefore, if that is not zero.
-func (t *trouble) timeCopy(due, notBefore time.Time) {
+func (t *trouble) timeCopy(notBefore time.Time) {
 	p, m, now := t.p, &t.e.Value.msg, time.Now()
-	written, behind := m.Time, time.Duration(0)
-	if written.IsZero() {
-		written = now
-	} else if notBefore.After(written) {
-		written, behind = notBefore, notBefore.Sub(written)
-	}
-	if behind < skewBehind {
-		behind = 0
-	}
-	wait, ahead := moveheader.LimitWait(m, due, due.Add(behind).Sub(now))
-	t.due = now.Add(wait)
-
-	switch {
-	case p.saidSkew:
-	case behind > 0:
-		p.reportSkew(m, behind, "behind")
-	case ahead >= skewAhead:
-		p.reportSkew(m, ahead, "ahead of")
+	wait, skew := moveheader.Wait(m, now, notBefore)
+	if t.due = now.Add(wait); skew != nil && !p.saidSkew {
+		p.saidSkew = true
+		p.events = append(p.events, Event{Kind: ClockSkew, Topic: m.Topic, Err: skew})
 	}
 
+	written := cmp.Or(m.Time, now)
+	if notBefore.After(written) { // or a broker's slow clock would have it written again without end
+		written = notBefore
+	}
 	keep := p.claim.Retention
 	if p.claim.RetentionUnknown {
 		keep = assumedRetention
@@ -50,12 +34,6 @@ func (t *trouble) timeCopy(due, notBefore time.Time) {
 	if keep > 0 {
 		t.renewAt = written.Add(keep / 2) // the other half is for a consumer that is down
 	}
-}
-
-func (p *partition) reportSkew(m *broker.Message, skew time.Duration, direction string) {
-	p.saidSkew = true
-	p.events = append(p.events, Event{Kind: ClockSkew, Message: *m, Err: ownErrorf(
-		"the clock of the copy's writer is at least %v %s this member's; synchronise the clocks", skew.Round(time.Second), direction)})
 }
 
 // waitsAsCopy reports whether t is a copy that may not run yet.

@@ -28,9 +28,7 @@ func (p *partition) context(t *trouble) context.Context {
 
 func (p *partition) watchOne(d *delivery) watch {
 	lent := lentMessages.Get().(*broker.Message)
-	if *lent = d.msg; p.protects(d) {
-		*lent = lent.Clone()
-	}
+	*lent = d.forHandler()
 	w := p.watch(func(m Monitor) Call { return m.Begin(p.context(d.trouble), lent) })
 	*lent = broker.Message{}
 	lentMessages.Put(lent)

@@ -35,7 +35,7 @@ func (p *partition) Run() {
 		}
 		e.Value.state = running
 		if b := e.Value.batch; b != nil {
-			p.begin(b)
+			b.begin()
 		}
 		p.calls++
 		p.schedule() // the call may block
@@ -67,14 +67,6 @@ func (p *partition) returned(e *entry, handled bool) {
 		p.escalating = false
 		p.settle(e)
 	}
-}
-
-// callOne runs without mu, and calls the handler on d's message.
-func (p *partition) callOne(ctx context.Context, d *delivery) (late bool, err error) {
-	if p.protects(d) {
-		return p.callOnClone(ctx, d.route.Handler, &d.msg)
-	}
-	return p.call(ctx, d.route.Handler, &d.msg)
 }
 
 func (p *partition) call(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {

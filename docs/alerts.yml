@@ -37,10 +37,21 @@ groups:
         annotations:
           summary: "{{ $labels.messaging_destination_name }} will soon delete a message that {{ $labels.messaging_consumer_group_name }} has not settled"
 
+      - alert: MulliganCopiesStranded
+        expr: |
+          sum by (messaging_consumer_group_name, messaging_destination_name) (
+            increase(mulligan_events_total{mulligan_event="CopiesStranded"}[1h]) > 0
+            or mulligan_events_total{mulligan_event="CopiesStranded"} > 0
+              unless last_over_time(mulligan_events_total{mulligan_event="CopiesStranded"}[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.messaging_consumer_group_name }} has found retry copies that no consumer will handle"
+
       - alert: MulliganWritesFailing
         expr: |
           sum by (messaging_consumer_group_name, messaging_destination_name, mulligan_event) (
-            increase(mulligan_events_total{mulligan_event=~"WriteFailed|HookFailed"}[2m])
+            increase(mulligan_events_total{mulligan_event=~"WriteFailed|WriteRefused|HookFailed"}[2m])
           ) > 0
         for: 5m
         labels: {severity: critical}

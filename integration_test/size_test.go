@@ -2,34 +2,67 @@ package integration_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/identity"
 )
 
 func sizeLimit(n int) string { return fmt.Sprint("max.message.bytes=", n) }
 
-func TestAMessageThatCanNeverFitStopsTheConsumer(t *testing.T) {
+// awaitHeld waits until the member holds one message, and returns it.
+func (m *member) awaitHeld() (held consumer.Unsettled) {
+	m.t.Helper()
+	await(m.t, func() error {
+		for _, p := range m.Status().Partitions {
+			for _, held = range p.Oldest {
+				if held.Activity == consumer.Held {
+					return nil
+				}
+			}
+		}
+		return errors.New("no message is held")
+	})
+	return held
+}
+
+func (s *scene) raiseSizeLimit(topic string, limit int) {
+	s.t.Helper()
+	_, err := s.admin.AlterTopicConfigs(s.ctx(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: new(strconv.Itoa(limit))}}, topic)
+	require.NoError(s.t, err)
+}
+
+func TestAMessageThatItsDestinationRefusesHoldsOnlyItsLaneUntilItFits(t *testing.T) {
 	s := newScene(t)
-	orders, dead := s.topic("orders", 1), s.topic("dead", 1, sizeLimit(2000))
-	s.produce(orders, &kgo.Record{Value: noise(4000)})
-	h := s.failing()
+	orders, dead := s.topic("orders", 2, sizeLimit(5<<20)), s.topic("dead", 1, sizeLimit(1<<20))
+	large := noise(2 << 20)
+	s.produceWith(s.newClient(kgo.ProducerBatchMaxBytes(5<<20)), orders, &kgo.Record{Value: large})
+	h := s.handler(func(c call) error { return declineIf(len(c.Value) == len(large)) })
 
 	m := s.start(orders, h, errorpolicy.MoveMessage(dead).ApplyTo(errorpolicy.Is(errDeclined)), errorpolicy.Skip())
-
-	m.assertStopped(broker.ErrTooLarge)
-	assert.ErrorContains(t, m.err, dead)
-	assert.Len(t, h.calls(), 1)
-	s.assertCommit(orders, 0)
+	assert.Contains(t, m.awaitHeld().Error, "max.message.bytes")
+	m.log.await("level=ERROR", dead)
+	s.produce(orders, numbered(0, 2, 2)...)
+	h.awaitCalls(2)
+	assert.Equal(t, 1, h.calls()[1].Partition)
 	assert.Empty(t, s.read(dead))
+
+	s.raiseSizeLimit(dead, 5<<20)
+	h.awaitCalls(3)
+	m.stop()
+	assert.True(t, bytes.Equal(large, s.only(dead).Value), "the value is intact")
+	assert.Equal(t, []string{"m1", "m0"}, h.handled())
 }
 
 func TestAMessageThatIsTooLargeDoesNotFailItsNeighbours(t *testing.T) {
@@ -38,10 +71,31 @@ func TestAMessageThatIsTooLargeDoesNotFailItsNeighbours(t *testing.T) {
 	small := numbered(0, 30, 1)
 	s.produce(orders, append(small, &kgo.Record{Value: noise(4000)})...)
 
-	s.start(orders, s.failing(), errorpolicy.MoveMessage(dead)).assertStopped(broker.ErrTooLarge)
+	m := s.start(orders, s.failing(), errorpolicy.MoveMessage(dead))
+	assert.EqualValues(t, 30, m.awaitHeld().Position.Offset)
+	m.stop()
 
 	assert.Equal(t, values(small), values(s.read(dead)))
 	s.assertCommit(orders, 30)
+}
+
+func TestANotificationThatIsTooLargeLeavesOneLetter(t *testing.T) {
+	s := newScene(t)
+	orders, dead, notes := s.topic("orders", 1), s.topic("dead", 1), s.topic("notes", 1, sizeLimit(2000))
+	s.produce(orders, &kgo.Record{Value: noise(4000)})
+	policy := errorpolicy.MoveMessage(dead).Publish(notes, notify)
+
+	for range 3 {
+		m := s.start(orders, s.failing(), policy)
+		assert.Contains(t, m.awaitHeld().Error, notes)
+		m.stop()
+	}
+	s.raiseSizeLimit(notes, 8000)
+	s.start(orders, s.failing(), policy)
+	s.awaitCommit(orders, 1)
+
+	s.only(dead)
+	s.only(notes)
 }
 
 func TestACopyShedsOurHeadersUntilItFits(t *testing.T) {
@@ -92,10 +146,30 @@ func TestARetryCopyNeverShedsItsCounts(t *testing.T) {
 	orders, later := s.topic("orders", 1), s.topic("later", 1, sizeLimit(20_130))
 	s.produce(orders, &kgo.Record{Value: noise(20_000)})
 
-	s.start(orders, s.failing(), viaRetryTopic(later, 1), errorpolicy.Skip()).assertStopped(broker.ErrTooLarge)
+	m := s.start(orders, s.failing(), viaRetryTopic(later, 1), errorpolicy.Skip())
+	m.awaitHeld()
+	m.stop()
 
 	s.assertCommit(orders, 0)
 	assert.Empty(t, s.read(later))
+}
+
+func TestAMessageJustUnderEqualLimitsGoesPastTheRetryTopicAndKeepsItsOrigin(t *testing.T) {
+	s := newScene(t)
+	const limit, framing = 20_000, 72 // of a batch of one record
+	orders, later, dead := s.topic("orders", 1, sizeLimit(limit)), s.topic("later", 1, sizeLimit(limit)), s.topic("dead", 1, sizeLimit(limit))
+	s.produce(orders, &kgo.Record{Value: noise(limit - framing - 200)})
+	h := s.failing()
+
+	m := s.start(orders, h, viaRetryTopic(later, 1), errorpolicy.Skip().ApplyTo(errorpolicy.Is(errDeclined)), errorpolicy.MoveMessage(dead))
+	s.awaitCommit(orders, 1)
+	m.log.await("level=WARN", "headers dropped")
+	assert.Empty(t, s.read(later))
+
+	reader := s.succeeding()
+	s.as("repairs").start(dead, reader)
+	reader.awaitCalls(1)
+	assert.Equal(t, identity.Of(h.calls()[0].Message), identity.Of(reader.calls()[0].Message))
 }
 
 func TestARecordThatFittedOnlyCompressedStillMoves(t *testing.T) {

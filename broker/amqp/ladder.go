@@ -2,7 +2,6 @@ package amqp
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/moveheader"
-	"github.com/mulligan/mulligan/internal/queue"
 )
 
 // A copy that is not due waits on a ladder of queues with no consumer. Each rung
@@ -93,20 +91,30 @@ func (b *Broker) parking(m *broker.Message) string {
 	return ""
 }
 
-// readdress gives m to the group of req if it is a copy for another. The engine
-// would pass over it, and in a queue nobody else would then see it.
-func readdress(m *broker.Message, req broker.Request) error {
-	if !moveheader.MayBeAddressed(m) || !m.Moved() {
+// limitWait puts the times of a retry copy on our clock, in m and in the delivery
+// that it came from, if they would have it wait longer than its writer chose. It
+// returns an error that tells of a large difference between the clocks.
+func limitWait(m *broker.Message, d *amqp091.Delivery) (skew error) {
+	if _, retries := m.Headers.Lookup(broker.HeaderRetryAt); !retries || !m.Moved() {
 		return nil
 	}
-	a := moveheader.AddressOf(m)
-	if a.Group == req.Group {
-		return nil
+	now := time.Now()
+	wait, skew := moveheader.Wait(m, now, time.Time{})
+	*m = moveheader.WithDue(*m, now.Add(wait))
+	for _, key := range []string{broker.HeaderFailureTime, broker.HeaderRetryAt} {
+		if value, ok := m.Headers.Lookup(key); ok {
+			d.Headers[key] = string(value)
+		}
 	}
-	if !slices.Contains(req.Topics, a.Route) {
-		return queue.Final(fmt.Errorf("queue %q holds a copy for group %q from %q, which group %q does not read; give each its own retry queue",
-			m.Topic, a.Group, a.Route, req.Group))
+	return skew
+}
+
+// readdress gives m to group if it is a copy for another. The engine would pass
+// over it, and in a queue nobody else would then see it. The engine still runs it
+// only on the route that moved it.
+func readdress(m *broker.Message, group string) {
+	moveheader.Expand(m, broker.HeaderMessageID)
+	if moveheader.MayBeAddressed(m) && m.Headers.Get(broker.HeaderRetryGroup) != group && m.Moved() {
+		m.Headers = m.Headers.With(broker.HeaderRetryGroup, []byte(group))
 	}
-	m.Headers = m.Headers.With(broker.HeaderRetryGroup, []byte(req.Group))
-	return nil
 }

@@ -46,9 +46,9 @@ type feed struct {
 	acks   *acks
 
 	// Owned by the pump.
-	detours *publisher
-	spared  time.Time // until when no detour is tried
-	halted  bool      // a delivery was left out, so no later one may be acknowledged cumulatively
+	detours  *publisher
+	spared   time.Time // until when no detour is tried
+	saidSkew bool
 }
 
 func (b *Broker) link(ctx context.Context, req broker.Request, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {

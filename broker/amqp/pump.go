@@ -37,19 +37,14 @@ type arrival struct {
 func (f *feed) pump(deliveries <-chan amqp091.Delivery) {
 	defer f.hangUp()
 	for d := range deliveries {
-		first, ok := f.receive(&d)
-		if !ok {
-			continue
-		}
+		first := f.receive(&d)
 		if first.detour == nil {
 			f.in.Push(f.claim, first.message, first.tag)
 			continue
 		}
 		batch := []arrival{first}
 		gather(deliveries, gatherTime, f.b.cfg.Prefetch-1, func(d *amqp091.Delivery) {
-			if a, ok := f.receive(d); ok {
-				batch = append(batch, a)
-			}
+			batch = append(batch, f.receive(d))
 		})
 		f.divert(batch)
 	}
@@ -72,20 +67,20 @@ func gather(deliveries <-chan amqp091.Delivery, wait time.Duration, limit int, e
 	}
 }
 
-// receive reports false for a delivery that must stay in its queue.
-func (f *feed) receive(d *amqp091.Delivery) (arrival, bool) {
+func (f *feed) receive(d *amqp091.Delivery) arrival {
 	a := arrival{message: decode(d, f.queue, f.b.cfg.KeyHeader), tag: d.DeliveryTag}
+	if skew := limitWait(&a.message, d); skew != nil && !f.saidSkew && f.req.Notify != nil {
+		f.saidSkew = true
+		f.req.Notify(broker.Notice{Kind: broker.ClockSkew, Topic: f.queue, Err: skew})
+	}
 	if rung := f.b.parking(&a.message); rung != "" {
 		a.detour = new(again(d, rung, f.queue, f.b.cfg.KeyHeader))
 		keep(a.detour.Headers, riskedByWaiting)
 	} else if worn(d, f.b.cfg.DeliveryLimit) {
 		a.detour = new(again(d, f.queue, f.queue, f.b.cfg.KeyHeader))
 	}
-	if err := readdress(&a.message, f.req); err != nil {
-		f.in.Fail(err)
-		f.halted = true
-	}
-	return a, !f.halted || a.detour != nil
+	readdress(&a.message, f.req.Group)
+	return a
 }
 
 // worn reports whether d has used three quarters of the delivery limit. The rest
@@ -116,9 +111,7 @@ func (f *feed) divert(batch []arrival) {
 				continue
 			}
 		}
-		if !f.halted {
-			f.in.Push(f.claim, a.message, a.tag)
-		}
+		f.in.Push(f.claim, a.message, a.tag)
 	}
 }
 

@@ -113,7 +113,7 @@ func (m *monitor) count(ev *consumer.Event) {
 	if ev.Kind == consumer.Moved {
 		m.addMoves(ctx, 1, t, m.topic(ev.Topic))
 	}
-	if ev.Kind == consumer.Moved || ev.Kind == consumer.Published {
+	if ev.Kind == consumer.Moved || ev.Kind == consumer.Published || ev.Kind == consumer.Renewed {
 		to := m.topic(ev.Topic)
 		m.sent.Add(ctx, 1, m.cached(series{"sent", to, "", 0}, func() metric.MeasurementOption { return m.labels(to, opSend) }))
 	}
@@ -134,7 +134,7 @@ func (m *monitor) addDecisions(ctx context.Context, n int64, t *topic, step *err
 
 func (m *monitor) addMoves(ctx context.Context, n int64, from, to *topic) {
 	m.moves.Add(ctx, n, m.cached(series{"moves", from, to.name, 0}, func() metric.MeasurementOption {
-		return m.labels(from, keyTo.String(to.name), keyRole.String(string(to.role)))
+		return m.labels(from, keyTo.String(to.name), keyRole.String(string(to.roleAsDestination())))
 	}))
 }
 
@@ -160,7 +160,7 @@ func (m *monitor) countZeros(routes []consumer.Route) {
 		}
 		for _, name := range reads {
 			t := m.topic(name)
-			for _, kind := range []consumer.EventKind{consumer.Handled, consumer.Failed, consumer.HookFailed, consumer.NearRetention, consumer.OffsetReset} {
+			for _, kind := range []consumer.EventKind{consumer.Handled, consumer.Failed, consumer.HookFailed, consumer.WriteRefused, consumer.CopiesStranded, consumer.NearRetention, consumer.OffsetReset} {
 				m.addEvents(ctx, 0, t, kind)
 			}
 			m.addDecisions(ctx, 0, t, new(errorpolicy.Step)) // the end of the chain

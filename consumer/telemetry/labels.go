@@ -46,6 +46,8 @@ type topic struct {
 	name string
 	role role // empty if it only gets notifications
 
+	getsDeadLetters bool // from a move with DeadLetter, although the consumer may read it
+
 	process, create operation
 	processing      metric.MeasurementOption
 	timed           []metric.RecordOption // processing, as a call of Record needs it
@@ -86,6 +88,20 @@ func (m *monitor) learnTopics(routes []consumer.Route) {
 			}
 		}
 	}
+	for _, route := range routes {
+		for _, step := range route.OnError.Steps() {
+			if step.DeadLetter {
+				m.topics[step.Topic].getsDeadLetters = true
+			}
+		}
+	}
+}
+
+func (t *topic) roleAsDestination() role {
+	if t.getsDeadLetters {
+		return deadLetter
+	}
+	return t.role
 }
 
 var (

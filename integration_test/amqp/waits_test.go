@@ -1,10 +1,12 @@
 package amqp_test
 
 import (
+	"fmt"
 	"strconv"
 	"testing"
 	"time"
 
+	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -59,6 +61,22 @@ func TestRetryAfterOutlastsTheConsumerTimeoutAndHoldsUpNoShorterWait(t *testing.
 	}
 }
 
+func TestACopyFromAMemberWhoseClockIsAheadWaitsNoLongerThanWasChosen(t *testing.T) {
+	s := parallel(t)
+	source, later := s.queue("classic"), s.declare(s.name(".wait.1s"), "classic")
+	const wait = 1500 * time.Millisecond
+	failed, body := time.Now().Add(time.Hour), []byte("0")
+	s.publish(later, amqp091.Publishing{Body: body, Headers: amqp091.Table{
+		"x-moved-to": later, "x-moved-checksum": fmt.Sprintf("%016x", broker.Message{Key: []byte(later), Value: body}.Checksum()),
+		"x-source-topic": source, "x-retry-group": "billing",
+		"x-failure-time": failed.Format(time.RFC3339Nano), "x-retry-at": failed.Add(wait).Format(time.RFC3339Nano),
+	}})
+	start := time.Now()
+	m := s.run(s.broker(amqp.Config{}), source, passing, errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(wait)))
+	assert.GreaterOrEqual(t, m.called(1)[0].at.Sub(start), wait)
+	m.says("ahead of this member's")
+}
+
 func TestAWaitQueueThatWouldDropIsRefused(t *testing.T) {
 	s := parallel(t)
 	source, later := s.queue("classic"), s.declare(s.name(".wait.1s"), "classic")
@@ -78,8 +96,10 @@ func TestAnotherGroupsCopyIsNeverDropped(t *testing.T) {
 	s.holds(later+".wait.4s", 1)
 	m.stop()
 
-	err := s.runWith(b, consumer.Config{Group: "stranger", Topics: []string{other}, OnError: chain}, passing).result()
-	assert.ErrorContains(t, err, "give each its own retry queue")
+	stranger := s.runWith(b, consumer.Config{Group: "stranger", Topics: []string{other}, OnError: chain}, passing)
+	stranger.says("give each service its own group and retry topic")
+	stranger.stop()
+	assert.Empty(t, stranger.seen())
 
 	renamed := s.runWith(b, consumer.Config{Group: "renamed", Topics: []string{source}, OnError: chain}, passing)
 	assert.Equal(t, len(m.seen())+1, renamed.called(1)[0].Attempt())

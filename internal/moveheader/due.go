@@ -1,6 +1,7 @@
 package moveheader
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -9,15 +10,33 @@ import (
 // A retry copy's times are by its writer's clock, which may differ from the
 // reader's. The time from its failure to its due time does not depend on that.
 
-// LimitWait returns how long the retry copy m is to wait, if it is first read now
-// and its due time is left away. That is never longer than the wait that its
-// writer chose. ahead is how far the writer's clock is at least ahead of ours.
-func LimitWait(m *broker.Message, due time.Time, left time.Duration) (wait, ahead time.Duration) {
-	failed := timeOf(m, broker.HeaderFailureTime)
-	if chosen := max(0, due.Sub(failed)); !failed.IsZero() && left > chosen {
-		return chosen, left - chosen
+// The differences between clocks that are worth reporting. A clock that is behind
+// looks the same as a slow write, so it gets more room.
+const (
+	skewAhead  = 5 * time.Second
+	skewBehind = time.Minute
+)
+
+// Wait returns how long the retry copy m is to wait, if it is first read now. That
+// is never longer than the wait that its writer chose. If m is known to have been
+// written after notBefore, a clock that is far behind is allowed for too.
+//
+// skew is not nil if the writer's clock is far from ours.
+func Wait(m *broker.Message, now, notBefore time.Time) (wait time.Duration, skew error) {
+	const report = "the clock of the member that wrote %v is at least %v %s this member's; synchronise the clocks"
+	due := AddressOf(m).Due
+	wait = due.Sub(now)
+	if behind := notBefore.Sub(m.Time); !m.Time.IsZero() && behind >= skewBehind {
+		wait, skew = due.Add(behind).Sub(now), fmt.Errorf(report, m.Position(), behind.Round(time.Second), "behind")
 	}
-	return left, 0
+	failed := timeOf(m, broker.HeaderFailureTime)
+	if chosen := max(0, due.Sub(failed)); !failed.IsZero() && wait > chosen {
+		if skew == nil && wait-chosen >= skewAhead {
+			skew = fmt.Errorf(report, m.Position(), (wait - chosen).Round(time.Second), "ahead of")
+		}
+		wait = chosen
+	}
+	return wait, skew
 }
 
 // WithDue returns the retry copy m with its times on our clock, on which it is

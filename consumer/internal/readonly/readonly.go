@@ -1,13 +1,13 @@
 // Package readonly finds handlers that write to a message's bytes.
 //
-// The check copies each message, so it is on only in tests: under package
+// The check hashes each message twice, so it is on only in tests: under package
 // consumertest, and in a build with the race detector.
 package readonly
 
 import (
-	"bytes"
 	"context"
-	"slices"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -22,8 +22,15 @@ func WithCheck(ctx context.Context) context.Context {
 // Checked reports whether the check is on.
 func Checked(ctx context.Context) bool { return raceDetector || ctx.Value(checkKey{}) != nil }
 
-// Modified reports whether the bytes of clone are no longer those of m.
-func Modified(m, clone *broker.Message) bool {
-	return !bytes.Equal(m.Key, clone.Key) || !bytes.Equal(m.Value, clone.Value) ||
-		!slices.EqualFunc(m.Headers, clone.Headers, func(a, b broker.Header) bool { return a.Key == b.Key && bytes.Equal(a.Value, b.Value) })
+// Sum returns a hash of the bytes of m.
+func Sum(m *broker.Message) uint64 {
+	var d xxhash.Digest
+	d.Reset()
+	_, _ = d.Write(m.Key)
+	_, _ = d.Write(m.Value)
+	for _, h := range m.Headers {
+		_, _ = d.WriteString(h.Key)
+		_, _ = d.Write(h.Value)
+	}
+	return d.Sum64()
 }

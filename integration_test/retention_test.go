@@ -1,0 +1,64 @@
+package integration_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+// expire deletes the records of a topic's partition 0 that are older than keep.
+// Kafka itself looks for those only every five minutes.
+func (s *scene) expire(topic string, keep time.Duration) {
+	s.t.Helper()
+	var offsets kadm.Offsets
+	for _, r := range s.read(topic) {
+		if time.Since(r.Timestamp) > keep {
+			offsets = kadm.Offsets{topic: {0: {Topic: topic, At: r.Offset + 1}}}
+		}
+	}
+	require.NotEmpty(s.t, offsets, "nothing in %s is that old", topic)
+	deleted, err := s.admin.DeleteRecords(s.ctx(), offsets)
+	require.NoError(s.t, err)
+	require.NoError(s.t, deleted.Error())
+}
+
+func TestCopiesThatWaitLongerThanRetentionSurviveARestart(t *testing.T) {
+	s := newScene(t)
+	const keep, wait = 6 * time.Second, 9 * time.Second
+	orders, later := s.topic("orders", 1), s.topic("later", 1, "retention.ms=6000")
+	sent := numbered(0, 20, 1)
+	s.produce(orders, sent...)
+	h := s.handler(func(c call) error { return errorpolicy.After(wait, declineIf(c.Attempt() == 1)) })
+	policy := errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(time.Second))
+
+	m := s.start(orders, h, policy)
+	s.awaitCommit(orders, 20)
+	time.Sleep(keep + 100*time.Millisecond)
+	m.stop()
+	s.expire(later, keep)
+	s.start(orders, h, policy)
+
+	h.awaitCalls(40)
+	assert.ElementsMatch(t, values(sent), h.seen()[20:40])
+	assert.GreaterOrEqual(t, h.calls()[20].began.Sub(h.calls()[0].began), wait)
+}
+
+func TestARetryThatWouldOutlastRetentionEndsInALaterMove(t *testing.T) {
+	s := newScene(t)
+	orders, dead := s.topic("orders", 1, "retention.ms=5000"), s.topic("dead", 1)
+	h := s.failing("m0")
+	s.start(orders, h, errorpolicy.Retry(), errorpolicy.Skip().ApplyTo(errorpolicy.Is(errDeclined)), errorpolicy.MoveMessage(dead))
+	s.awaitCommit(orders, 0)
+	sent := numbered(0, 101, 1)
+	s.produce(orders, sent...)
+
+	s.awaitCommit(orders, 101)
+	assert.Equal(t, values(sent[1:]), h.handled())
+	assert.Equal(t, "m0", string(s.only(dead).Value))
+	assert.GreaterOrEqual(t, s.only(dead).Timestamp.Sub(sent[0].Timestamp), 4400*time.Millisecond)
+}

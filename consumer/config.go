@@ -39,12 +39,12 @@ type Config struct {
 	Concurrency int
 
 	// ExecutionTimeout cancels the context of an attempt that runs longer. Nil
-	// is still success; an error then also matches context.DeadlineExceeded.
-	// Default none.
+	// is still success; an error then also matches context.DeadlineExceeded. It
+	// applies to each Publish hook too. Default none.
 	ExecutionTimeout time.Duration
 
 	// RateLimit is the most messages a second that this consumer gives its
-	// handlers, retries included. Default no limit.
+	// handlers, retries included. No batch has more. Default no limit.
 	RateLimit float64
 
 	// Breaker pauses the consumer while a dependency is down, so that the outage

@@ -18,7 +18,7 @@
 // # Handlers run concurrently
 //
 // A handler must be safe for concurrent use unless [Config.Concurrency] is 1.
-// [Order] says which messages never run side by side. Within one process, two
+// [Order] says which messages never run side by side. Within one [Consumer], two
 // attempts at one message never overlap.
 //
 // # Nothing is lost

@@ -8,8 +8,8 @@ import (
 )
 
 // StoppedError is what Run returns when a message has stopped the consumer: by
-// a Stop policy, because no policy accepted its failure, or because a decision
-// could not be carried out. The message is not committed.
+// a Stop policy, because no policy accepted its failure, or because the broker
+// refused a write as it would for every message. The message is not committed.
 type StoppedError struct {
 	Message  broker.Message
 	Attempts int

@@ -67,6 +67,10 @@ type Claim struct {
 	Retention time.Duration // zero if unlimited or unknown
 	Window    int           // the most messages that come ahead of their acknowledgement; zero if unlimited
 
+	// RetentionBytes is the size past which the broker deletes the partition's oldest
+	// messages. Zero if unlimited or unknown.
+	RetentionBytes int64
+
 	// RetentionUnknown is set if the broker deletes old messages, and did not say when.
 	RetentionUnknown bool
 }
@@ -88,6 +92,8 @@ type Fetched struct {
 	End int64
 	// Bytes is the memory that stays in use while any of the messages is kept.
 	Bytes int
+	// StoredBytes is what the offsets take in the log, as RetentionBytes counts it.
+	StoredBytes int
 	// Messages is nil if there are none.
 	Messages Cursor
 }

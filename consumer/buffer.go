@@ -114,6 +114,7 @@ func (p *partition) receive(b broker.Fetched) {
 	if p.end < 0 {
 		p.firstBatch(b)
 	}
+	p.sizeLimit.fetched(b, p.claim.RetentionBytes)
 	var notBefore time.Time
 	if b.From >= p.end {
 		notBefore = p.endAt
@@ -140,7 +141,7 @@ func (p *partition) receive(b broker.Fetched) {
 func (p *partition) firstBatch(b broker.Fetched) {
 	if p.position == broker.NoOffset {
 		p.position, p.fetchFrom, p.askedFrom = b.From, b.From, b.From
-		p.g.committer.wake.send()
+		p.g.committer.wake.Send()
 	}
 	if p.inherited != nil && p.inherited.Mark > b.End {
 		p.inherited = nil // it tells of another log

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/ledger"
 )
@@ -23,27 +24,15 @@ const (
 // committer stores the partitions' progress.
 type committer struct {
 	g    *generation
-	wake signal
+	wake wake.Signal
 
 	turn       chan struct{}   // held across a commit, so that they stay in order
 	stored     []broker.Commit // by claim
 	doubtUntil time.Time
 }
 
-// signal wakes one goroutine without blocking. Several wakes may count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 func newCommitter(g *generation) *committer {
-	c := &committer{g: g, wake: newSignal(), turn: make(chan struct{}, 1)}
+	c := &committer{g: g, wake: wake.New(), turn: make(chan struct{}, 1)}
 	for i, claim := range g.session.Claims() {
 		c.stored = append(c.stored, broker.Commit{Claim: i, Offset: claim.Offset, Metadata: claim.Metadata})
 	}

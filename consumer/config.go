@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -15,6 +16,11 @@ import (
 type Config struct {
 	// Group is the consumer group. Its members share the partitions.
 	Group string
+
+	// FormerGroups are earlier names of the group. Their retry copies that are still
+	// waiting, and the letters that are redriven to them, are handled by this one.
+	// List only groups that will not run again.
+	FormerGroups []string
 
 	// Topics are read and given to Handler.
 	Topics  []string
@@ -129,6 +135,7 @@ func (c Config) withDefaults(drainLimit time.Duration) Config {
 	c.LedgerBytes = cmp.Or(c.LedgerBytes, 4096)
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
 	c.MessageIDHeader = cmp.Or(c.MessageIDHeader, broker.HeaderMessageID)
+	c.FormerGroups = slices.Clone(c.FormerGroups)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Order != ByPartition {
 		c.Concurrency = cmp.Or(c.Concurrency, 64)

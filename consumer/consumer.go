@@ -13,8 +13,10 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/ratelimit"
 	"github.com/mulligan/mulligan/consumer/internal/readonly"
+	"github.com/mulligan/mulligan/consumer/internal/stranded"
 	"github.com/mulligan/mulligan/identity"
 	"github.com/mulligan/mulligan/internal/circuit"
+	"github.com/mulligan/mulligan/internal/secret"
 	"github.com/mulligan/mulligan/internal/valve"
 	"github.com/mulligan/mulligan/internal/workers"
 )
@@ -88,7 +90,7 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 		defer r.report.shield("Telemetry", func() { r.report.monitor.Close() })
 	}
 
-	sub, err := c.subscribe(r.wanted, r.report.notice)
+	sub, err := r.subscribe()
 	if err != nil {
 		if ctx.Err() != nil {
 			return r.neverStarted(ctx, err)
@@ -108,9 +110,12 @@ func (c *Consumer) Run(ctx context.Context) (err error) {
 	c.enter(Draining, nil)
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
+	var lastCheck sync.WaitGroup
+	lastCheck.Go(func() { r.stranded.Close(leaving) })
 	if err := sub.Close(leaving); err != nil {
-		r.report.log.WarnContext(ctx, "could not leave the group; it will wait out the session timeout", "error", err.Error())
+		r.report.log.WarnContext(ctx, "could not leave the group; it will wait out the session timeout", "error", secret.MaskURLs(err.Error()))
 	}
+	lastCheck.Wait()
 	stuck := c.strays.err()
 	r.workers.Close(c.strays.count())
 	return r.result(stuck)
@@ -123,9 +128,10 @@ const grace = time.Second
 // run is the state of one call of Run.
 type run struct {
 	*Consumer
-	report  *reporter
-	workers *workers.Pool
-	orphans identity.Orphans
+	report   *reporter
+	workers  *workers.Pool
+	stranded *stranded.Finder
+	orphans  identity.Orphans
 
 	checksBytes bool // to find handlers that write to them
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 // StoppedError is what Run returns when a message has stopped the consumer: by
@@ -22,7 +23,7 @@ type StoppedError struct {
 }
 
 func (e *StoppedError) Error() string {
-	return fmt.Sprintf("consumer stopped at %v, which is not committed: %s", e.Message.Position(), e.text)
+	return fmt.Sprintf("consumer stopped at %v, which is not committed: %s", e.Message.Position(), secret.MaskURLs(e.text))
 }
 
 func (e *StoppedError) Unwrap() error { return e.Err }

@@ -1,8 +1,6 @@
 package consumer
 
 import (
-	"time"
-
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
@@ -52,89 +50,4 @@ func (r *route) laterMove(after int, f errorpolicy.Failure, counts []int, usable
 		}
 		after = d.Number
 	}
-}
-
-// nearRetention returns when m has used nine tenths of its topic's retention, or
-// the zero time if it never will.
-func (p *partition) nearRetention(d *delivery) time.Time {
-	if p.claim.Retention == 0 || d.msg.Time.IsZero() {
-		return time.Time{}
-	}
-	return d.msg.Time.Add(p.claim.Retention / 10 * 9)
-}
-
-// escalationTime returns when a failed message must stop waiting because of
-// retention, or the zero time.
-//
-// One that is old when it is read still gets a short time for its retries, since
-// a new group starts at such messages. It gets none after the message before it
-// was escalated, or a partition could not keep ahead of retention.
-func (p *partition) escalationTime(d *delivery) time.Time {
-	at := p.nearRetention(d)
-	if at.IsZero() || p.escalating {
-		return at
-	}
-	if earliest := time.Unix(d.readAt, 0).Add(min(p.claim.Retention/100, time.Minute)); earliest.After(at) {
-		return earliest
-	}
-	return at
-}
-
-// mustEscalate reports whether that time has come.
-func (p *partition) mustEscalate(d *delivery) bool {
-	at := p.escalationTime(d)
-	return !at.IsZero() && !at.After(time.Now())
-}
-
-// escalateBeforeRetention has t escalated after wait. If no move accepts it,
-// otherwise is called.
-func (t *trouble) escalateBeforeRetention(wait time.Duration, otherwise func()) {
-	t.escalation = &escalation{
-		reason:      ownErrorf("its topic keeps messages for %v, and would delete it while it waits", t.p.claim.Retention),
-		retryTopics: true,
-		otherwise:   otherwise,
-	}
-	t.p.wait(t.e, wait)
-}
-
-// awaitRetry has t wait for its next call, unless retention comes first.
-func (t *trouble) awaitRetry(wait time.Duration) {
-	p, e := t.p, t.e
-	if at := p.escalationTime(&e.Value); !at.IsZero() && time.Until(at) < wait {
-		retryAt := time.Now().Add(wait)
-		t.escalateBeforeRetention(time.Until(at), func() { p.wait(e, time.Until(retryAt)) })
-		t.laterTry = retryAt
-		return
-	}
-	p.wait(e, wait)
-}
-
-// awaitRelease has t wait for an operator, unless retention comes first.
-func (t *trouble) awaitRelease() {
-	p, e := t.p, t.e
-	if at := p.escalationTime(&e.Value); !at.IsZero() {
-		t.escalateBeforeRetention(time.Until(at), func() { p.park(e) })
-		return
-	}
-	p.park(e)
-}
-
-// escalateBatch ends a batch that fails as a whole with err, and is near retention.
-// Its messages that are not escalated form new batches after pause.
-func (p *partition) escalateBatch(b *batch, err error, pause time.Duration) {
-	for i, part := range b.parts {
-		for _, e := range part {
-			e.Value.batch, e.Value.state = nil, queued
-			switch again := func() { p.wait(e, pause) }; {
-			case !e.Heads():
-			case i == 0 && p.mustEscalate(&e.Value):
-				t := p.troubleOf(e)
-				t.err = err
-				t.escalateBeforeRetention(0, again)
-			default:
-				again()
-			}
-		}
-	}
-	b.parts = nil
 }

@@ -32,10 +32,7 @@ type Event struct {
 // clone returns an event that shares nothing with the engine but the error.
 func (e *Event) clone() *Event {
 	c := *e
-	c.Message = e.Message.Clone()
-	if e.Decision.Step != nil {
-		c.Decision.Step = new(e.Decision.Clone())
-	}
+	c.Message, c.Decision = e.Message.Clone(), e.Decision.Clone()
 	return &c
 }
 
@@ -110,7 +107,7 @@ const (
 	CarefulStarted
 	CarefulEnded
 	// UnsafeTopic: the settings of Topic can lose or refuse what is written to it,
-	// or could not be read. Err says which, and what to set.
+	// or a check of it could not be made. Err says which, and what to do.
 	UnsafeTopic
 
 	// WriteRefused: Topic refuses the message's copy or notification, with Err. The
@@ -135,6 +132,9 @@ const (
 	AllPassedOver
 	// CopiesStranded: Count retry copies in Topic have no consumer. Err says what to do.
 	CopiesStranded
+	// CopiesTakenOver: Count retry copies of a former group in Topic were written
+	// again for this group.
+	CopiesTakenOver
 
 	eventKinds
 )
@@ -176,7 +176,7 @@ var kinds = [eventKinds]struct {
 	BrokerUnavailable: {"BrokerUnavailable", "broker unavailable; retrying", slog.LevelWarn, ofConsumer},
 	WriteFailed:       {"WriteFailed", "write failed; retrying", slog.LevelWarn, ofConsumer},
 	Unprotected:       {"Unprotected", "messages arrive with no delivery guarantee; a crash or a reconnect can lose them", slog.LevelWarn, ofConsumer},
-	UnsafeTopic:       {"UnsafeTopic", "a topic's settings put messages at risk", slog.LevelWarn, ofConsumer},
+	UnsafeTopic:       {"UnsafeTopic", "messages in a topic may be at risk", slog.LevelWarn, ofConsumer},
 	WriteRefused:      {"WriteRefused", "the broker refuses a write for this message; it stays uncommitted", slog.LevelError, ofMessage},
 	RouteMissing:      {"RouteMissing", "no route for this copy; it stays uncommitted", slog.LevelError, ofMessage},
 	Escalated:         {"Escalated", "message cannot wait for its retry; moving it", slog.LevelWarn, ofMessage},
@@ -186,6 +186,7 @@ var kinds = [eventKinds]struct {
 	MessageModified:   {"MessageModified", "the handler wrote to the message's bytes, which are read-only; Clone the message first", slog.LevelError, ofMessage},
 	AllPassedOver:     {"AllPassedOver", "every message read from this partition was for another group", slog.LevelWarn, ofPartition},
 	CopiesStranded:    {"CopiesStranded", "retry copies have no consumer", slog.LevelError, ofConsumer},
+	CopiesTakenOver:   {"CopiesTakenOver", "took over the retry copies of a former group", slog.LevelInfo, ofConsumer},
 	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 

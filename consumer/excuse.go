@@ -27,7 +27,7 @@ func (p *partition) excuse(e *entry, call circuit.Call, err error) func() {
 		t.excused = true
 		p.park(e)
 		g.gate.excused.add(t)
-		g.gate.knock.send()
+		g.gate.knock.Send()
 	}
 	return func() {
 		if e.Value.batch == nil && p.mustEscalate(&e.Value) {

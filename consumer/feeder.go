@@ -3,19 +3,21 @@ package consumer
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 )
 
 // feeder serves the partitions that wait for room, first come, first served.
 type feeder struct {
 	g    *generation
-	wake signal
+	wake wake.Signal
 
 	count   atomic.Int32 // of starved, for the paths that only look
 	mu      sync.Mutex
 	starved []*partition
 }
 
-func newFeeder(g *generation) *feeder { return &feeder{g: g, wake: newSignal()} }
+func newFeeder(g *generation) *feeder { return &feeder{g: g, wake: wake.New()} }
 
 func (f *feeder) vacant() bool { return f.count.Load() == 0 }
 
@@ -24,13 +26,13 @@ func (f *feeder) enlist(p *partition) {
 	defer f.mu.Unlock()
 	f.starved = append(f.starved, p)
 	f.count.Add(1)
-	f.wake.send()
+	f.wake.Send()
 }
 
 // freed is called when memory has been given back, or could be taken back.
 func (f *feeder) freed() {
 	if !f.vacant() {
-		f.wake.send()
+		f.wake.Send()
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/mulligan/mulligan/consumer/internal/ratelimit"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/circuit"
 )
 
@@ -16,7 +17,7 @@ import (
 type gate struct {
 	idle    bool          // only the valve can refuse
 	metered chan struct{} // held by the one worker that has reserved from the limiter
-	knock   signal        // wakes the gatekeeper
+	knock   wake.Signal   // wakes the gatekeeper
 	excused excused
 }
 
@@ -92,7 +93,7 @@ func (g *generation) meter(n int) bool {
 func (p *partition) putBack(e *entry) {
 	e.Value.state, p.shut = ready, true
 	p.ready.PushFront(e)
-	p.g.gate.knock.send()
+	p.g.gate.knock.Send()
 }
 
 // discharge runs without mu, and ends a pass when its call has returned.
@@ -102,7 +103,7 @@ func (p *partition) discharge(leave pass, succeeded bool) {
 	}
 	if succeeded && leave.call.Succeeded() {
 		p.g.reportBreaker()
-		p.g.gate.knock.send()
+		p.g.gate.knock.Send()
 	}
 }
 

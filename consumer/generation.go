@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/budget"
 )
 
@@ -42,7 +43,7 @@ func newGeneration(r *run, session broker.Session) *generation {
 	for i, claim := range session.Claims() {
 		g.partitions = append(g.partitions, newPartition(g, i, claim))
 	}
-	g.gate = gate{idle: r.cfg.Breaker == nil && r.limiter == nil && !r.cfg.CrashGuard, metered: make(chan struct{}, 1), knock: newSignal()}
+	g.gate = gate{idle: r.cfg.Breaker == nil && r.limiter == nil && !r.cfg.CrashGuard, metered: make(chan struct{}, 1), knock: wake.New()}
 	return g
 }
 
@@ -58,6 +59,7 @@ func (g *generation) serve() {
 		g.report.emit(p.event(Assigned, p.claim.Offset))
 	}
 	g.enter(Consuming, g)
+	g.stranded.Assigned(g.live, g.session.Claims())
 	g.startGuard()
 	g.each((*partition).refill)
 	upkeep := time.NewTicker(upkeepInterval)
@@ -72,7 +74,7 @@ func (g *generation) serve() {
 			g.budget.Tick()
 			g.feeder.feed()
 			if g.cfg.Breaker != nil { // a probe may hang, or be another consumer's
-				g.gate.knock.send()
+				g.gate.knock.Send()
 			}
 			g.tendGuard()
 		}

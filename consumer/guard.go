@@ -85,7 +85,7 @@ func (g *generation) startGuard() {
 			g.report.emit(&Event{Kind: CarefulStarted})
 		}
 	}
-	g.committer.wake.send()
+	g.committer.wake.Send()
 }
 
 // cleared reports whether the partition has run all that its last owner can have
@@ -173,7 +173,7 @@ func (p *partition) note(leave *pass, e *entry, allowed func() bool) bool {
 	p.guard.SetStrikes(offset, before)
 	p.unlock()
 	if stored {
-		p.g.committer.wake.send() // or a crash during the pause would count against it
+		p.g.committer.wake.Send() // or a crash during the pause would count against it
 	} else {
 		pace.Sleep(p.g.live, upkeepInterval)
 	}
@@ -196,7 +196,7 @@ func (p *partition) unnote(leave pass, succeeded bool) {
 	p.unlock()
 
 	if !more {
-		p.g.committer.wake.send() // or else the next note clears it
+		p.g.committer.wake.Send() // or else the next note clears it
 	}
 	if p.g.careful.over.Load() {
 		p.g.stopCareful()

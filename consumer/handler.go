@@ -23,8 +23,11 @@ var ErrTombstone = errors.New("the message is a tombstone, with no value to deco
 // is an ordinary failure, since a schema registry can be down; mark it with
 // [errorpolicy.Unrecoverable] where the bytes are at fault.
 func Decode[T any](decode func(context.Context, broker.Message) (T, error), handle func(context.Context, broker.Message, T) error) Handler {
-	if decode == nil || handle == nil || isUnbuiltPipeline(handle) {
+	if decode == nil || handle == nil {
 		return nil // for New to report
+	}
+	if isUnbuiltPipeline(handle) {
+		return pipelineerr.NotBuiltHandler
 	}
 	return func(ctx context.Context, m broker.Message) error {
 		value, err := decode(ctx, m)

@@ -173,8 +173,8 @@ func (p *partition) addressCopy(e *entry, c *chunk) bool {
 		d.route = p.g.routeOfUnaddressed(p.topic, a)
 		return true
 	}
-	if a.Group != p.g.cfg.Group {
-		p.passOver(&d.msg, a.Group)
+	if a.Group != p.g.cfg.Group && !p.g.stranded.HandlesAsOwn(a.Group, d.msg.Topic, !a.Due.IsZero()) {
+		p.passOver(&d.msg, a)
 		return false
 	}
 	r := p.g.routeOf(p.topic, a)

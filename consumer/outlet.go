@@ -1,12 +1,13 @@
 package consumer
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/stranded"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
@@ -27,22 +28,41 @@ func (out *outlets) indexOf(b broker.Broker) int {
 	return i
 }
 
-// subscribe has each broker check what the consumer will ask of it.
-func (c *Consumer) subscribe(ctx context.Context, notify func(broker.Notice)) (broker.Subscription, error) {
-	destinations := c.destinations()
-	for i, b := range c.outlets {
+// subscribe has each broker check what the consumer will ask of it, and starts the
+// search for stranded copies.
+func (r *run) subscribe() (broker.Subscription, error) {
+	destinations := r.destinations()
+	for i, b := range r.outlets {
 		if i == own {
 			continue
 		}
-		if err := b.Prepare(ctx, destinations[i]); err != nil {
+		for j := range destinations[i] {
+			destinations[i][j].Notify = r.report.notice
+		}
+		if err := b.Prepare(r.wanted, destinations[i]); err != nil {
 			return nil, fmt.Errorf("the broker given to Via: %w", err)
 		}
 	}
-	req := broker.Request{Group: c.cfg.Group, Destinations: destinations[own], Metadata: c.cfg.CrashGuard, Notify: notify}
-	for _, r := range c.routes {
-		req.Topics = append(req.Topics, r.Topics...)
+	req := broker.Request{Group: r.cfg.Group, Destinations: destinations[own], Metadata: r.cfg.CrashGuard, Notify: r.report.notice}
+	for _, route := range r.routes {
+		req.Topics = append(req.Topics, route.Topics...)
 	}
-	return c.broker.Subscribe(ctx, req)
+	sub, err := r.broker.Subscribe(r.wanted, req)
+	if err != nil {
+		return nil, err
+	}
+	if r.stranded, err = stranded.Start(r.wanted, stranded.Config{
+		Broker: r.broker, FormerGroups: r.cfg.FormerGroups, Request: req,
+		Stranded: func(topic string, count int, err error) {
+			r.report.emit(&Event{Kind: CopiesStranded, Topic: topic, Count: count, Err: err})
+		},
+		TakenOver: func(topic, _ string, count int) {
+			r.report.emit(&Event{Kind: CopiesTakenOver, Topic: topic, Count: count})
+		},
+	}); err != nil {
+		return nil, errors.Join(err, sub.Close(r.wanted))
+	}
+	return sub, nil
 }
 
 // destinations returns where the chains may write, by outlet.

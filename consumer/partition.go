@@ -101,6 +101,7 @@ type partition struct {
 
 	now            int64 // Unix seconds, as of the last upkeep
 	oldest, warned int64 // offsets, for upkeep
+	sizeLimit      sizeLimit
 	saidSkew       bool
 	passedOver     passedOver
 }
@@ -222,6 +223,7 @@ func (p *partition) upkeep() {
 	p.entries.Trim()
 	p.stamper.Forget()
 	p.tidyBuffer()
+	p.rearmWaits()
 	p.schedule()
 	p.reportPassedOver()
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
 // passedOver is what a partition has read of copies for other groups.
@@ -14,9 +15,10 @@ type passedOver struct {
 }
 
 // passOver settles a copy that is addressed to another group.
-func (p *partition) passOver(m *broker.Message, group string) {
+func (p *partition) passOver(m *broker.Message, to moveheader.Address) {
 	p.ack(m.Offset)
-	p.passedOver.count, p.passedOver.group = p.passedOver.count+1, group
+	p.g.stranded.PassedOver(m.Position(), to)
+	p.passedOver.count, p.passedOver.group = p.passedOver.count+1, to.Group
 	if p.position = m.Offset + 1; p.g.report.wants(PassedOver) {
 		p.events = append(p.events, Event{Kind: PassedOver, Message: *m})
 	}

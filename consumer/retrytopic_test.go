@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -259,4 +260,60 @@ func TestLettersInATopicThatTheConsumerReadsAreForAllGroupsIfMarked(t *testing.T
 			}
 		})
 	}
+}
+
+// withTwentyCopies runs test once a group "old" has left 20 copies that wait for
+// an hour in R, and has stopped.
+func withTwentyCopies(t *testing.T, test func(*testing.T, *memory.Broker)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		b, cfg := memory.New(), config(failsOnce, retryIn("R", time.Hour))
+		cfg.Group = "old"
+		b.Append("T", keyed(20, 5)...)
+		require.NoError(t, launch(t, b, cfg)())
+		require.Len(t, b.Messages("R"), 20)
+		test(t, b)
+	})
+}
+
+func TestARenamedGroupReportsTheCopiesOfItsFormerNameAndCanTakeThemOver(t *testing.T) {
+	withTwentyCopies(t, func(t *testing.T, b *memory.Broker) {
+		start, log, h := time.Now(), new(logbook), new(spy)
+		cfg := config(h.handle, retryIn("R", time.Hour))
+		cfg.Logger = log.logger()
+		shutdown := launch(t, b, cfg)
+		time.Sleep(time.Minute)
+		require.NoError(t, shutdown())
+		assert.Regexp(t, `level=ERROR msg="retry copies have no consumer" group=test topic=R count=20 .*add \\"old\\" to FormerGroups`, log.String())
+		require.Zero(t, b.Lag("test", "R"))
+
+		cfg.FormerGroups = []string{"old"}
+		for range 3 {
+			shutdown = launch(t, b, cfg)
+			time.Sleep(40 * time.Minute)
+			require.NoError(t, shutdown())
+		}
+		require.Equal(t, 40, h.count(), "the source's messages, and each copy once")
+		for _, c := range h.seen()[20:] {
+			assert.Equal(t, 2, c.Attempt())
+			assert.Equal(t, time.Hour, c.at.Sub(start))
+		}
+	})
+}
+
+func TestCopiesInARetryTopicThatNoMemberReadsAreReported(t *testing.T) {
+	withTwentyCopies(t, func(t *testing.T, b *memory.Broker) {
+		log, h := new(logbook), new(spy)
+		cfg := config(h.handle, move("D"))
+		cfg.Group, cfg.Logger = "old", log.logger()
+		shutdown := launch(t, b, cfg)
+		time.Sleep(time.Minute)
+		require.NoError(t, shutdown())
+		assert.Regexp(t, `level=ERROR msg="retry copies have no consumer" group=old topic=R count=20 .*add the topic to the Topics`, log.String())
+
+		cfg.Topics = []string{"T", "R"}
+		launch(t, b, cfg)
+		time.Sleep(time.Hour)
+		assert.ElementsMatch(t, numbers(20), h.values())
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/ledger"
+	"github.com/mulligan/mulligan/internal/pipelineerr"
 )
 
 // mistakes collects what is wrong with a Config, so that one run shows it all.
@@ -33,6 +34,10 @@ func (ms *mistakes) addLines(prefix string, err error) {
 func validate(cfg *Config, routes []*route, topics map[string]*topic, drainLimit time.Duration) error {
 	var ms mistakes
 	ms.addIf(strings.TrimSpace(cfg.Group) == "", "Group is empty")
+	for _, former := range cfg.FormerGroups {
+		ms.addIf(strings.TrimSpace(former) == "", "FormerGroups has an empty name")
+		ms.addIf(former == cfg.Group, "FormerGroups has %q, which is the Group itself", former)
+	}
 	ms.addIf(cfg.Order < ByPartition || cfg.Order > Unordered, "Order is %d, which is no order", cfg.Order)
 	ms.addIf(cfg.Concurrency < 0, "Concurrency is negative")
 	ms.addIf(cfg.ExecutionTimeout < 0, "ExecutionTimeout is negative")
@@ -65,6 +70,7 @@ func validate(cfg *Config, routes []*route, topics map[string]*topic, drainLimit
 func (ms *mistakes) checkHandler(r *route) {
 	b := &r.Batch
 	ms.addIf(r.Handler == nil && b.Handler == nil, "%sHandler is nil", r.label)
+	ms.addIf(pipelineerr.IsNotBuiltHandler(r.Handler), "%sHandler: %v", r.label, pipelineerr.ErrNotBuilt)
 	ms.addIf(r.Handler != nil && b.Handler != nil, "%sHandler and Batch.Handler are both set", r.label)
 	ms.addIf(r.Handler != nil && b.Handler == nil && !reflect.ValueOf(*b).IsZero(), "%sBatch has settings and no Handler", r.label)
 	ms.addIf(b.MaxMessages < 0 || b.MaxBytes < 0 || b.MaxWait < 0, "%sBatch has a negative limit", r.label)

@@ -211,7 +211,7 @@ func (o *outgoing) notesRefused() {
 	p, t := o.p, o.undo()
 	if t.unsent = o.refused; o.decision.Action == errorpolicy.ActionMove && !t.copied {
 		t.copied, p.copied[o.e.Value.msg.Offset] = true, true
-		p.g.committer.wake.send()
+		p.g.committer.wake.Send()
 	}
 	if p.g.live.Err() == nil {
 		t.block(WriteRefused, o.decision.Notifications[o.refused[len(o.refused)-1]].Topic, o.refusal, t.nextBlockedWait(blockedBackoff))

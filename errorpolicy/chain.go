@@ -51,7 +51,7 @@ func ruleOf(p Policy) rule {
 func (c ErrorPolicyChain) Steps() []Step {
 	steps := make([]Step, len(c.rules))
 	for i := range c.rules {
-		steps[i] = c.rules[i].step.Clone()
+		steps[i] = c.rules[i].step.clone()
 	}
 	return steps
 }

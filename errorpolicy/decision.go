@@ -25,6 +25,14 @@ type Decision struct {
 	declined [explained]refusal
 }
 
+// Clone returns a decision that may be changed with no effect on the chain.
+func (d Decision) Clone() Decision {
+	if d.Step != nil {
+		d.Step = new(d.clone())
+	}
+	return d
+}
+
 // explained is how many steps a decision remembers its reasons for, so that
 // deciding allocates nothing.
 const explained = 32

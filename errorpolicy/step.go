@@ -62,8 +62,7 @@ type Step struct {
 	Notifications []Notification
 }
 
-// Clone returns a copy that shares no memory with s.
-func (s *Step) Clone() Step {
+func (s *Step) clone() Step {
 	c := *s
 	c.Transforms, c.Notifications = slices.Clone(s.Transforms), slices.Clone(s.Notifications)
 	return c

@@ -7,7 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
@@ -61,4 +63,59 @@ func TestARetryThatWouldOutlastRetentionEndsInALaterMove(t *testing.T) {
 	assert.Equal(t, values(sent[1:]), h.handled())
 	assert.Equal(t, "m0", string(s.only(dead).Value))
 	assert.GreaterOrEqual(t, s.only(dead).Timestamp.Sub(sent[0].Timestamp), 4400*time.Millisecond)
+}
+
+func TestARetryThatTheSizeLimitWouldOvertakeEndsInALaterMove(t *testing.T) {
+	s := newScene(t)
+	// The short time limit only shortens the time that a message gets in any case.
+	orders, dead := s.topic("orders", 1, "retention.bytes=100000", "retention.ms=100000"), s.topic("dead", 1)
+	padded := func(from, to int) []*kgo.Record {
+		records := numbered(from, to, 1)
+		for _, r := range records {
+			r.Headers = []kgo.RecordHeader{{Key: "padding", Value: noise(1000)}}
+		}
+		return records
+	}
+	h := s.failing("m0")
+	s.produce(orders, padded(0, 50)...)
+	m := s.start(orders, h, errorpolicy.Retry().Backoff(errorpolicy.Fixed(time.Hour)), errorpolicy.MoveMessage(dead))
+	await(t, func() error {
+		p := m.Status().Partitions
+		return unless(len(p) == 1 && p[0].Age >= 3*time.Second, "m0 has not waited yet")
+	})
+	assert.Empty(t, s.read(dead))
+
+	s.produce(orders, padded(50, 95)...)
+	s.awaitCommit(orders, 95)
+	assert.Equal(t, "m0", string(s.only(dead).Value))
+	assert.Len(t, h.handled(), 94)
+}
+
+func TestARenamedGroupTakesOverWaitingCopies(t *testing.T) {
+	s := newScene(t)
+	orders, later := s.topic("orders", 2), s.topic("later", 2)
+	s.produce(orders, numbered(0, 20, 2)...)
+	h := s.handler(func(c call) error { return declineIf(c.Attempt() == 1) })
+	config := consumer.Config{Topics: []string{orders}, Handler: h.handle, OnError: errorpolicy.Chain(
+		errorpolicy.MoveMessage(later).RetryAfter(errorpolicy.Fixed(8 * time.Second)),
+	)}
+	old := s.startWith(config)
+	h.awaitCalls(20)
+	old.log.await("partition assigned", later)
+	await(t, func() error { return unless(len(s.read(later)) == 20, "not all copies are written") })
+	old.stop()
+
+	renamed := s.as("renamed")
+	offsets, err := s.admin.FetchOffsets(s.ctx(), s.group)
+	require.NoError(t, err)
+	require.NoError(t, s.admin.CommitAllOffsets(s.ctx(), renamed.group, offsets.Offsets()))
+	m := renamed.startWith(config)
+	m.log.await("level=ERROR", "count=20", "FormerGroups")
+	m.stop()
+
+	config.FormerGroups = []string{s.group}
+	m = renamed.startWith(config)
+	h.awaitCalls(40)
+	m.stop()
+	assert.ElementsMatch(t, values(numbered(0, 20, 2)), h.handled())
 }

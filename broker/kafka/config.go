@@ -140,6 +140,9 @@ func (c Config) resolve() (Config, error) {
 
 // addresses turns lists as people type them into "host:port" addresses.
 func addresses(lists []string) ([]string, error) {
+	if strings.Contains(strings.Join(lists, " "), "@") { // not quoted, since it may hold a password
+		return nil, errors.New("a broker address has a login; give host:port, and set SASL apart")
+	}
 	var all []string
 	for _, addr := range strings.Fields(strings.ReplaceAll(strings.Join(lists, " "), ",", " ")) {
 		if strings.Contains(addr, "://") {

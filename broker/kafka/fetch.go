@@ -136,7 +136,7 @@ func (f *fetcher) receive(r *read, p fetchedPartition) bool {
 	if !news {
 		return false
 	}
-	batch := broker.Fetched{From: r.offset, Next: d.Next, End: r.end, Bytes: d.Bytes}
+	batch := broker.Fetched{From: r.offset, Next: d.Next, End: r.end, Bytes: d.Bytes, StoredBytes: d.Wire}
 	if d.Cursor != nil {
 		batch.Messages, r.expansion = d.Cursor, 1+float64(d.Expanded)/float64(d.Wire)
 	}

@@ -19,7 +19,7 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a:1", "b:2", "c:9092", "[::1]:9092", "[::1]:3"}, got)
 
-	for addr, want := range map[string]string{"": "no broker address", "SSL://a:1": "has a scheme", "a:b": "not host:port", "a:1;b:2": "not host:port", "a:70000": "not host:port"} {
+	for addr, want := range map[string]string{"": "no broker address", "SSL://a:1": "has a scheme", "app:hunter@a:1": "a broker address has a login", "a:b": "not host:port", "a:1;b:2": "not host:port", "a:70000": "not host:port"} {
 		_, err := New(Config{Brokers: []string{addr}})
 		assert.ErrorContains(t, err, want, addr)
 	}

@@ -19,6 +19,9 @@ func withRetention(c broker.Claim, s topicSettings) broker.Claim {
 	if c.Retention == forever {
 		c.Retention = 0
 	}
+	if c.RetentionBytes = 0; s.limitsSize() {
+		c.RetentionBytes = max(1, s.number(retentionBytes, 0))
+	}
 	return c
 }
 

@@ -84,7 +84,7 @@ func (p *Pipeline[In]) Handle(ctx context.Context, m broker.Message, input In) e
 // Handler returns the consumer's handler for a pipeline of undecoded messages.
 func Handler(p *Pipeline[broker.Message]) func(context.Context, broker.Message) error {
 	if !p.built() {
-		return nil // for consumer.New to report
+		return pipelineerr.NotBuiltHandler
 	}
 	return func(ctx context.Context, m broker.Message) error { return p.Handle(ctx, m, m) }
 }

@@ -23,7 +23,7 @@ func TestNewRefusesANilOrZeroPipeline(t *testing.T) {
 		consumer.Decode(consumer.DecodeJSON[int], new(pipeline.Pipeline[int]).Handle),
 	} {
 		_, err := consumer.New(memory.New(), consumer.Config{Group: "g", Topics: []string{"T"}, Handler: handler})
-		assert.ErrorContains(t, err, "Handler is nil", i)
+		assert.ErrorContains(t, err, "Handler: the pipeline is nil or zero", i)
 	}
 	_, err := pipeline.New[int](nil)
 	assert.ErrorContains(t, err, "the build function is nil")

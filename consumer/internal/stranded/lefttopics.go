@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/moveheader"
 	"github.com/mulligan/mulligan/internal/pace"
 )
@@ -27,25 +28,25 @@ const (
 // that none of its members reads.
 type leftTopics struct {
 	*client
-	assigned   signal
+	assigned   wake.Signal
 	passedOver func(broker.Position, moveheader.Address)
 
 	checked map[string]commits // by topic, so that a rebalance repeats no report
 }
 
 func newLeftTopics(c *client, passedOver func(broker.Position, moveheader.Address)) *leftTopics {
-	return &leftTopics{client: c, assigned: newSignal(), passedOver: passedOver}
+	return &leftTopics{client: c, assigned: wake.New(), passedOver: passedOver}
 }
 
 func (l *leftTopics) run(ctx context.Context) {
-	for l.assigned.wait(ctx, 0) {
+	for l.assigned.Wait(ctx, 0) {
 		g, err := l.log.DescribeGroup(ctx, l.Request.Group)
 		switch {
 		case errors.Is(err, errors.ErrUnsupported):
 			return
 		case err != nil: // the consumer reports an outage
 			pace.Sleep(ctx, pollInterval)
-			l.assigned.send()
+			l.assigned.Send()
 		case g.Topics != nil: // or else it is rebalancing, and another assignment follows
 			l.checkAll(ctx, g)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/moveheader"
 	"github.com/mulligan/mulligan/internal/pace"
 )
@@ -31,7 +32,7 @@ const (
 // groups that they are for. What it knows outlasts a rebalance.
 type otherGroups struct {
 	*client
-	changed signal
+	changed wake.Signal
 
 	mu      sync.Mutex
 	watches map[watchKey]*watch
@@ -57,7 +58,7 @@ type watch struct {
 }
 
 func newOtherGroups(c *client) *otherGroups {
-	return &otherGroups{client: c, changed: newSignal(), watches: make(map[watchKey]*watch)}
+	return &otherGroups{client: c, changed: wake.New(), watches: make(map[watchKey]*watch)}
 }
 
 func (o *otherGroups) passedOver(at broker.Position, to moveheader.Address) {
@@ -73,7 +74,7 @@ func (o *otherGroups) passedOver(at broker.Position, to moveheader.Address) {
 	span, known := w.passed[at.Partition]
 	if !known {
 		span = broker.Span{Partition: at.Partition, Start: at.Offset}
-		o.changed.send()
+		o.changed.Send()
 	}
 	span.Start, span.End = min(span.Start, at.Offset), max(span.End, at.Offset+1)
 	w.passed[at.Partition] = span
@@ -119,7 +120,7 @@ func (o *otherGroups) markChecked(w *watch, partition int, end int64) {
 }
 
 func (o *otherGroups) run(ctx context.Context) {
-	for limit := time.Duration(0); o.changed.wait(ctx, limit) && pace.Sleep(ctx, gatherTime); {
+	for limit := time.Duration(0); o.changed.Wait(ctx, limit) && pace.Sleep(ctx, gatherTime); {
 		limit = 0
 		for w, passed := range o.open() {
 			if limit = pollInterval; !time.Now().Before(w.nextCheck) {

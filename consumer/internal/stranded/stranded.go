@@ -93,7 +93,7 @@ func (f *Finder) Close(ctx context.Context) {
 // Assigned tells of a new assignment, which lasts until session ends. It does not block.
 func (f *Finder) Assigned(session context.Context, claims []broker.Claim) {
 	if f.stop != nil {
-		f.leftTopics.assigned.send()
+		f.leftTopics.assigned.Send()
 		f.takeover.assign(session, claims)
 	}
 }
@@ -138,31 +138,4 @@ func (c *client) warn(topic string, err error) {
 // mayRead reports false only if it is certain that no member of g reads the topic.
 func mayRead(g broker.Group, topic string) bool {
 	return g.Members > 0 && (g.Topics == nil || slices.Contains(g.Topics, topic))
-}
-
-// signal wakes one goroutine. Signals that it has not yet received count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns after a signal, or after limit if that is positive. It reports
-// whether ctx is still live.
-func (s signal) wait(ctx context.Context, limit time.Duration) bool {
-	var timeout <-chan time.Time
-	if limit > 0 {
-		timeout = time.After(limit)
-	}
-	select {
-	case <-s:
-	case <-timeout:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -22,7 +23,7 @@ const retryInterval = time.Minute
 type takeover struct {
 	*client
 	topics  map[formerTopic]*formerProgress // the keys never change
-	changed signal
+	changed wake.Signal
 
 	mu      sync.Mutex
 	session context.Context
@@ -49,7 +50,7 @@ type formerProgress struct {
 }
 
 func newTakeover(ctx context.Context, c *client) (*takeover, error) {
-	t := &takeover{client: c, topics: make(map[formerTopic]*formerProgress), changed: newSignal(), scanned: make(map[formerPartition]int64)}
+	t := &takeover{client: c, topics: make(map[formerTopic]*formerProgress), changed: wake.New(), scanned: make(map[formerPartition]int64)}
 	for _, group := range c.FormerGroups {
 		g, err := c.log.DescribeGroup(ctx, group)
 		if errors.Is(err, errors.ErrUnsupported) {
@@ -82,7 +83,7 @@ func (t *takeover) assign(session context.Context, claims []broker.Claim) {
 			}
 		}
 	}
-	t.changed.send()
+	t.changed.Send()
 }
 
 // passedOver asks for another scan if the former group has written since the last.
@@ -92,12 +93,12 @@ func (t *takeover) passedOver(at broker.Position, group string) {
 	defer t.mu.Unlock()
 	if pending, owned := t.pending[key][at.Partition]; owned && !pending && at.Offset >= t.scanned[formerPartition{key, at.Partition}] {
 		t.pending[key][at.Partition] = true
-		t.changed.send()
+		t.changed.Send()
 	}
 }
 
 func (t *takeover) run(ctx context.Context) {
-	for limit := time.Duration(0); t.changed.wait(ctx, limit); {
+	for limit := time.Duration(0); t.changed.Wait(ctx, limit); {
 		limit = 0
 		for key, progress := range t.topics {
 			if !t.try(ctx, key, progress) {

@@ -41,6 +41,7 @@ func (t *trouble) block(kind EventKind, topic string, fault error, wait time.Dur
 		// Later messages that have started go on. No other starts.
 		p.entries.Rejoin(e)
 		e.Value.overtaken = true
+		p.sprint.halted.Store(true)
 		for len(p.forming) > 0 {
 			p.dispatch(p.forming[0])
 		}

@@ -18,6 +18,7 @@ type sprint struct {
 	entry  *entry       // nil unless one is under way
 	offset atomic.Int64 // of the message that entry stands for now
 	millis atomic.Int64 // its Time
+	halted atomic.Bool  // a blocked message has come back ahead of entry
 
 	// The worker's own.
 	cursor        broker.Cursor
@@ -41,6 +42,7 @@ func (p *partition) maySprint(e *entry, turn workers.Turn) bool {
 	s := &p.sprint
 	s.entry, s.cursor, s.turn = e, d.chunk.messages, turn
 	s.messages[0], s.current, s.next = d.msg, &s.messages[0], &s.messages[1]
+	s.halted.Store(false)
 	s.offset.Store(d.msg.Offset)
 	s.millis.Store(d.msg.Time.UnixMilli())
 	return true
@@ -77,7 +79,7 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 			return late, err
 		}
 		more, readErr := s.cursor.Next(s.next)
-		if readErr != nil || more && moveheader.MayBeMoved(s.next) {
+		if readErr != nil || more && (moveheader.MayBeMoved(s.next) || s.halted.Load()) {
 			unread = &replay{first: new(*s.next), err: readErr, rest: s.cursor}
 		}
 		if !more || unread != nil {

@@ -2,12 +2,15 @@ package consumer_test
 
 import (
 	"context"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
@@ -44,5 +47,31 @@ func TestARefusedCopyStopsARunOfHealthyMessagesInItsPartition(t *testing.T) {
 		k.Advance(2 * time.Minute)
 		assert.Equal(t, numbers(8), s.values())
 		assert.EqualValues(t, 8, k.Committed("T", 0))
+	})
+}
+
+func TestATransformThatEndsItsGoroutineDoesNotStrandTheRestOfASplitBatch(t *testing.T) {
+	var exited atomic.Bool
+	cfg := config(nil, move("D").Transform(func(_ errorpolicy.Failure, m broker.Message) (broker.Message, error) {
+		if !exited.Swap(true) {
+			runtime.Goexit()
+		}
+		return m, nil
+	}))
+	cfg.Batch.Handler = func(_ context.Context, messages []broker.Message) error {
+		if messages[0].Offset == 0 {
+			return errA
+		}
+		return nil
+	}
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		exited.Store(false)
+		cfg.Order = order
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			k.Send("T", numbers(4)...)
+			k.Advance(time.Minute)
+			assert.Equal(t, []string{"0"}, valuesOf(k.Broker.Messages("D")))
+			assert.EqualValues(t, 4, k.Committed("T", 0))
+		})
 	})
 }

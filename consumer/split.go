@@ -58,7 +58,13 @@ func (p *partition) failAlone(b *batch, call circuit.Call, err error) {
 	behind := e.Behind()
 	e.Value.batch, b.parts[0] = nil, nil
 	p.unlock()
+	defer p.goOnWithout(b, offset, behind) // also after runtime.Goexit in a hook
 	p.fail(e)
+}
+
+// goOnWithout takes mu, and has the rest of b run once the message at offset has
+// gone to the chain. behind was next in that one's lane.
+func (p *partition) goOnWithout(b *batch, offset int64, behind *entry) {
 	p.mu.Lock()
 	defer p.unlock()
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
@@ -73,5 +74,27 @@ func TestATransformThatEndsItsGoroutineDoesNotStrandTheRestOfASplitBatch(t *test
 			assert.Equal(t, []string{"0"}, valuesOf(k.Broker.Messages("D")))
 			assert.EqualValues(t, 4, k.Committed("T", 0))
 		})
+	})
+}
+
+func TestAReleaseDoesNotHideAMessageThatKillsOnItsSecondAttempt(t *testing.T) {
+	s := &spy{answer: func(ctx context.Context, m broker.Message) error {
+		if m.Attempt() == 1 {
+			return errA
+		}
+		return sleep(ctx, time.Hour) // the test crashes the process meanwhile
+	}}
+	cfg := config(s.handle, stop().HoldLane().ApplyTo(is(errA)), move("D"))
+	cfg.CrashGuard = true
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		k.Send("T", "killer")
+		for range 4 { // two crashes make the guard careful, and two more condemn it
+			k.Advance(5 * time.Second)
+			require.NoError(t, k.Consumer.Release(broker.Position{Topic: "T"}, consumer.TryNow))
+			k.Advance(5 * time.Second)
+			k.Crash()
+		}
+		k.Advance(5 * time.Second)
+		assert.Equal(t, []string{"killer"}, valuesOf(k.Broker.Messages("D")))
 	})
 }

@@ -133,7 +133,9 @@ func (t *trouble) released(next errorpolicy.Decision) {
 	p.events = append(p.events, ev)
 	t.due, t.escalation = time.Time{}, nil
 	d.unblock()
-	p.guard.SetStrikes(d.msg.Offset, 0)
+	if p.guard.Strikes(d.msg.Offset) >= crashStrikes { // one that is not yet condemned stays a suspect
+		p.guard.SetStrikes(d.msg.Offset, 0)
+	}
 	t.endWait()
 }
 

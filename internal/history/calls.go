@@ -14,8 +14,14 @@ type delivery struct {
 
 	call    int  // its latest
 	blocks  bool // that call leaves those behind it undone
-	left    bool // its lane
+	inBatch bool // that call did not end its batch
+	left    bool // its lane, at some time
 	settled bool
+
+	// Positions in the history.
+	activeAt int // it was last read, returned from a call, decided on or excused
+	leftAt   int // it first left its lane
+	backAt   int // it came back to its lane; 0 unless it is there now
 
 	*trouble // nil until it fails
 }
@@ -57,7 +63,7 @@ func (c *checker) read(t *tenure, ev *Event) {
 		c.blame(InOrder, "is read at offset %d of %v, and offset %d never was", ev.Offset, t, next)
 		t.deliveries = append(t.deliveries, make([]*delivery, ev.Offset-next)...)
 	}
-	d := &delivery{tenure: t, offset: ev.Offset, id: ev.ID, record: ev.Record, route: c.reader(t.topic), ripe: max(ev.Since, ev.Due)}
+	d := &delivery{tenure: t, offset: ev.Offset, id: ev.ID, record: ev.Record, route: c.reader(t.topic), ripe: max(ev.Since, ev.Due), activeAt: c.position}
 	t.deliveries = append(t.deliveries, d)
 	if ev.Foreign {
 		c.settle(d)
@@ -99,7 +105,9 @@ func (c *checker) began(d *delivery, ev *Event) {
 	m.busy[d.seat()] = d
 
 	c.checkOrder(d, ev.Call)
+	c.checkNotBehindBlocked(d, ev)
 	switch {
+	case d.backAt > 0 && ev.Route == d.route:
 	case d.left && d.call == 0 && !d.settled:
 		c.blame(InOrder, "starts after a later one of its lane")
 	case d.left:
@@ -132,6 +140,7 @@ func (c *checker) returned(d *delivery, ev *Event) {
 	delete(m.busy, d.seat())
 	cut := d.before != nil && d.before.call == d.call && d.before.blocks
 	d.blocks = cut || ev.Outcome == Failed
+	d.inBatch, d.activeAt = !d.blocks && ev.Outcome != Done, c.position
 	switch {
 	case cut, ev.Outcome == NotDone:
 	case ev.Outcome == Done:

@@ -14,6 +14,7 @@ func Check(spec Spec, events iter.Seq[Event]) *Report {
 	}
 	for c.now = range events {
 		c.report.Events[c.now.Kind]++
+		c.position++
 		c.apply(&c.now)
 	}
 	c.now = Event{}
@@ -23,8 +24,10 @@ func Check(spec Spec, events iter.Seq[Event]) *Report {
 
 type checker struct {
 	Spec
-	report *Report
-	now    Event
+	report   *Report
+	now      Event
+	position int  // of now in the history, from 1
+	refusals bool // a write has been refused, so messages may be repeated after a clean end
 
 	members map[string]*member
 	logs    map[place]*partitionLog
@@ -124,6 +127,18 @@ func (c *checker) applyTo(d *delivery, ev *Event) {
 		c.decided(d, ev)
 	case Released:
 		c.released(d, ev)
+	case Escalated:
+		c.escalated(d, ev)
+	case FilterPanicked, HookBegan, HookReturned:
+		c.troubleOf(d).noteHook(ev)
+	case MatcherPanicked:
+		c.matcherPanicked(d)
+	case BlockedByWrite:
+		c.blockedByWrite(d, ev)
+	case BlockedByHook:
+		c.blockedByHook(d)
+	case ChainCrashed:
+		c.chainCrashed(d, ev)
 	case Copying:
 		c.copying(d, ev)
 	case Publishing:
@@ -150,7 +165,7 @@ func (c *checker) meet(id int) *fate {
 	f := c.fate(id)
 	if f.handled || f.skipped || f.movedTo != "" {
 		c.report.charge(func(cost *Cost) { cost.Duplicates++ })
-		if c.Once {
+		if c.Once && !c.refusals {
 			c.blame(Duplicate, "comes to an end a second time")
 		}
 	}
@@ -158,7 +173,8 @@ func (c *checker) meet(id int) *fate {
 }
 
 func (c *checker) settle(d *delivery) {
-	d.settled, d.left = true, true
+	d.settled = true
+	c.leaveLane(d)
 	log := d.tenure.log
 	stall := time.Duration(c.now.Time - max(log.progress, d.ripe))
 	c.report.charge(func(cost *Cost) {

@@ -16,8 +16,9 @@ type trouble struct {
 	// the counts of an earlier one. What the engine does then narrows them down.
 	tallies []tally
 
-	failure, shared Failure // its last, and its batch's
-	pending         bool    // failure awaits a decision or an excuse
+	failure, shared Failure   // its last, and its batch's
+	decidedOn       []Failure // one of these led to step
+	pending         bool      // failure awaits a decision or an excuse
 	failedAt        int64
 	firstFailed     int64
 	firstDecided    int64
@@ -27,6 +28,7 @@ type trouble struct {
 	step   *Step
 	due    int64
 	writes
+	blocking
 }
 
 func (c *checker) troubleOf(d *delivery) *trouble {
@@ -91,19 +93,24 @@ func (c *checker) mayTry(d *delivery, ev *Event) {
 	case time.Duration(t.throttledTo-ev.Time) > c.Slack && d.tenure.member.resumed < t.failedAt:
 		c.blame(Early, "is called %v before its throttle ends", time.Duration(t.throttledTo-ev.Time))
 	}
-	t.step, t.throttledTo = nil, 0
+	c.checkBackoff(t, ev)
+	t.step, t.throttledTo, t.blocked = nil, 0, false
 }
 
 func (c *checker) failed(d *delivery, ev *Event) {
 	t := c.troubleOf(d)
 	t.failure, t.pending, t.failedAt = ev.Failure, true, ev.Time
+	d.inBatch = false
 	if t.firstFailed == 0 {
 		t.firstFailed = ev.Time
 	}
 }
 
 func (c *checker) condemned(d *delivery, ev *Event) {
-	if !c.CrashGuard || d.call != 0 || d.tenure.log.tenures < 3 {
+	if d.trouble != nil && d.failure.Class == Crashed {
+		return // each filter and hook that fails tells of it again
+	}
+	if !c.mayHaveCrashed(d, crashesToCondemn) {
 		c.blame(Decision, "is condemned, and cannot have been running at two crashes")
 	}
 	ev.Failure = Failure{Class: Crashed, Unrecoverable: true}
@@ -122,7 +129,7 @@ func (c *checker) excused(d *delivery) {
 	case t.pending && f.Throttled:
 		t.throttledTo = t.failedAt + int64(f.Wait)
 	}
-	t.pending = false
+	t.pending, t.blocked, d.activeAt = false, false, c.position
 }
 
 func (c *checker) decided(d *delivery, ev *Event) {
@@ -131,6 +138,7 @@ func (c *checker) decided(d *delivery, ev *Event) {
 		c.blame(Decision, "goes to step %d with no failure that counts", ev.Step)
 		return
 	}
+	c.checkBackoff(t, ev)
 	t.pending = false
 	var soonest, latest time.Duration
 	if t.firstDecided == 0 {
@@ -141,24 +149,40 @@ func (c *checker) decided(d *delivery, ev *Event) {
 	if latest = time.Duration(ev.Time-t.firstFailed) + c.Slack; d.record.Counts != "" || d.tenure.queue() {
 		latest = forever // its first failure may have been under another owner
 	}
-	for i := range t.tallies {
-		t.tallies[i].failures++
-	}
+	t.countFailure()
 	if !t.narrow(func(x tally) bool { return slices.Contains(route.choices(t.failure, x, soonest, latest), ev.Step) }) {
 		x := t.tallies[0]
 		c.blame(Decision, "goes to step %d, not %v, for %v with counts %v", ev.Step, route.choices(t.failure, x, soonest, latest), t.failure.Class, x.counts)
 		return
 	}
+	t.decidedOn = []Failure{t.failure}
 	c.adopt(d, ev)
+}
+
+func (t *trouble) countFailure() {
+	for i := range t.tallies {
+		t.tallies[i].failures++
+	}
 }
 
 func (c *checker) released(d *delivery, ev *Event) {
 	t := c.troubleOf(d)
+	wasBlocked := t.blocked
 	t.due, d.record.Due = 0, 0
-	if ev.Step == 0 {
-		if t.step != nil && t.step.Action == Hold && t.confirmed() {
-			t.step = nil
+	t.blocked, t.retryAt = false, 0
+	if wasBlocked && t.pending { // the chain could not decide
+		t.pending = false
+		t.countFailure()
+	}
+	switch {
+	case ev.Step == 0:
+		if wasBlocked || t.step != nil && t.step.Action == Hold && t.confirmed() {
+			t.step, t.writes = nil, writes{}
 		}
+		return
+	case wasBlocked && t.step != nil && ev.Step == t.number && t.step.moves() && d.mayOmitCopy():
+		t.stored, t.writes = true, writes{} // its notifications are given up
+		c.conclude(d)
 		return
 	}
 	step := c.Routes[d.route].step(ev.Step)
@@ -169,7 +193,7 @@ func (c *checker) released(d *delivery, ev *Event) {
 		c.blame(Decision, "is released to step %d, which may not take it", ev.Step)
 		return
 	}
-	t.pending = false
+	t.pending, t.decidedOn = false, []Failure{t.failure, t.shared}
 	c.adopt(d, ev)
 	if t.shared.Class != 0 {
 		t.due = 0 // either failure may have named the wait
@@ -180,7 +204,7 @@ func (c *checker) released(d *delivery, ev *Event) {
 func (c *checker) adopt(d *delivery, ev *Event) {
 	t := d.trouble
 	t.number, t.step = ev.Step, c.Routes[d.route].step(ev.Step)
-	t.writes = writes{unsent: slices.Clone(t.step.Publish)}
+	t.writes, t.retryAt, d.activeAt = writes{unsent: slices.Clone(t.step.Publish)}, 0, c.position
 	if ev.Step == 0 {
 		return
 	}
@@ -193,8 +217,8 @@ func (c *checker) adopt(d *delivery, ev *Event) {
 	if t.step.retries() {
 		t.due = ev.Time + int64(wait)
 	}
-	if t.step.Action == Skip {
-		d.left = true
+	if log := d.tenure.log; c.Once && log.copied[d.offset] && !log.has(d.offset) {
+		t.stored = true // the owner that copied it ended cleanly, so the ledger tells of that
 	}
 	c.conclude(d)
 }

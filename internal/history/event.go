@@ -40,8 +40,12 @@ type Event struct {
 	Outcome                    Outcome
 	Failure                    Failure
 
-	Step int    // Decided and Released: from 1, or 0 for none
-	Err  string // of a write, a commit or a run
+	Step int    // Decided, Escalated and Released: from 1, or 0 for none
+	Err  string // of a write, a commit, a hook or a run
+
+	// Refused says that the Err of a write concerns this message alone: it is too
+	// large, or not valid.
+	Refused bool
 }
 
 // Record is what a message's key and headers say.
@@ -56,7 +60,7 @@ type Record struct {
 // Kind tells events apart.
 type Kind uint8
 
-// What was seen at the broker and the handler.
+// What was seen at the broker, the handler and the hooks.
 const (
 	Assigned   Kind = iota + 1 // from Offset, or -1
 	Read                       // the engine took a message out of a fetch
@@ -69,12 +73,20 @@ const (
 	Committing
 	Committed // unless there is an Err
 	Acked
+	FilterPanicked
+	MatcherPanicked // of RetryWhole, for the batch that begins with the message
+	HookBegan       // a Publish hook or a Transform
+	HookReturned    // or panicked; it failed if there is an Err
 
 	// The engine's own word, which counts only if the calls bear it out.
 	Decided
 	Condemned // the crash guard failed it without a call
 	Excused
 	Released
+	Escalated      // a later move takes it, since its copy was refused
+	BlockedByWrite // it holds its lane, since Topic refused a write
+	BlockedByHook  // likewise, since a filter or hook failed or is overdue
+	ChainCrashed   // the crash guard leaves out its hooks, or its whole chain
 
 	// What was done to the members and the topics.
 	Paused
@@ -85,7 +97,9 @@ const (
 )
 
 var kindNames = strings.Fields(`nothing assigned read began returned copying copied publishing published
-	committing committed acked decided condemned excused released paused resumed remade deleted remark`)
+	committing committed acked filter-panicked matcher-panicked hook-began hook-returned
+	decided condemned excused released escalated blocked-by-write blocked-by-hook chain-crashed
+	paused resumed remade deleted remark`)
 
 func (k Kind) String() string { return kindNames[k] }
 

@@ -17,6 +17,10 @@ type partitionLog struct {
 	progress int64  // when one last was
 	tenures  int
 
+	// copied has the offsets whose copy was confirmed and whose notification was then
+	// refused. A later owner need not copy those again.
+	copied map[int64]bool
+
 	confirmed []stored
 	astray    map[int64]int // commits that may yet arrive, by offset
 }
@@ -43,9 +47,10 @@ type tenure struct {
 	log    *partitionLog
 
 	from       int64
-	deliveries []*delivery        // by offset, from there
-	last       map[lane]*delivery // of each lane
-	commit     int64              // the latest sent
+	deliveries []*delivery          // by offset, from there
+	last       map[lane]*delivery   // of each lane
+	back       map[lane][]*delivery // that left their lane, and came back to it
+	commit     int64                // the latest sent
 }
 
 func (t *tenure) queue() bool    { return t.partition < 0 }
@@ -60,7 +65,7 @@ func (t *tenure) at(offset int64) *delivery {
 
 func (c *checker) log(at place) *partitionLog {
 	if c.logs[at] == nil {
-		c.logs[at] = &partitionLog{astray: make(map[int64]int)}
+		c.logs[at] = &partitionLog{copied: make(map[int64]bool), astray: make(map[int64]int)}
 	}
 	return c.logs[at]
 }
@@ -76,7 +81,7 @@ func (c *checker) remade(topic string) {
 
 func (c *checker) assigned(m *member, ev *Event) {
 	at := place{ev.Topic, ev.Partition}
-	t := &tenure{place: at, member: m, log: c.log(at), from: max(ev.Offset, 0), last: make(map[lane]*delivery)}
+	t := &tenure{place: at, member: m, log: c.log(at), from: max(ev.Offset, 0), last: make(map[lane]*delivery), back: make(map[lane][]*delivery)}
 	t.commit = t.from
 	t.log.tenures++
 	m.tenures = append(m.tenures, t)

@@ -24,11 +24,13 @@ const (
 	Overlap     Rule = "overlap"     // no two calls at once share a message or a lane
 	Concurrency Rule = "concurrency" // no more calls run than are allowed
 	Pause       Rule = "pause"       // no call starts during one
-	InOrder     Rule = "order"       // a message starts once those before it have left its lane
+	InOrder     Rule = "order"       // a message starts once those before it have left its lane, and a blocked one is back in it
 	Decision    Rule = "decision"    // each failure goes to the first step that accepts it, within its limit
 	Repeat      Rule = "repeat"      // a message is called again only if a decision or an excuse says so
 	Early       Rule = "early"       // and not before it is due
-	Write       Rule = "write"       // each write follows from a decision, and notifications follow the copy
+	Write       Rule = "write"       // each write follows from a decision and is repeated only if refused; notifications follow the copy
+	Block       Rule = "block"       // a message is blocked only by a refused write or by the chain's code
+	Escalation  Rule = "escalation"  // a refused copy that would come back goes to the first later move that accepts it
 )
 
 // Violation is a rule broken.

@@ -20,7 +20,8 @@ type Spec struct {
 	// topic that the consumers do not read.
 	Stored func(topic string, id int) bool
 
-	// Once says that nothing happened which allows a duplicate.
+	// Once says that nothing happened which allows a duplicate, but for the refused
+	// writes that the history shows.
 	Once bool
 
 	// Slack is how far the wall clock may drift from timers. Virtual time needs none.
@@ -141,6 +142,12 @@ func (r *Route) step(number int) *Step {
 		return &Step{}
 	}
 	return &r.Chain[number-1]
+}
+
+// comesBack reports whether the copies of a route's step are read by that route.
+func (s *Spec) comesBack(route int, step *Step) bool {
+	source := s.source(step.Topic)
+	return s.reader(step.Topic) >= 0 && (step.Action == MoveToRetry || source == route || source < 0)
 }
 
 // source returns the route that lists a topic, or -1.

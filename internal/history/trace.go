@@ -71,9 +71,9 @@ func (ev *Event) describe(at place, start int64) string {
 	case Returned:
 		text += ": " + [...]string{"", "done", "failed", "not done", "its batch failed"}[ev.Outcome]
 		text += ev.Failure.describe()
-	case Decided, Released:
+	case Decided, Escalated, Released:
 		text += fmt.Sprint(": step ", ev.Step)
-	case Copying, Copied, Publishing, Published:
+	case Copying, Copied, Publishing, Published, BlockedByWrite:
 		text += " to " + ev.Topic
 	}
 	if ev.Counts != "" {
@@ -82,7 +82,9 @@ func (ev *Event) describe(at place, start int64) string {
 	if ev.Due != 0 {
 		text += fmt.Sprint(", due at ", time.Duration(ev.Due-start))
 	}
-	if ev.Err != "" {
+	if ev.Refused {
+		text += ", refused: " + ev.Err
+	} else if ev.Err != "" {
 		text += ", failed: " + ev.Err
 	}
 	return text

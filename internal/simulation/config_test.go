@@ -44,6 +44,9 @@ func (p *process) config() consumer.Config {
 			route.Handler = p.rec.Handler(i, p.handle)
 		} else {
 			route.Batch.Handler, route.Batch.RetryWhole = p.rec.BatchHandler(i, p.handleBatch), matchers(r.RetryWhole)
+			if p.BadFilters > 0 {
+				route.Batch.RetryWhole = append(route.Batch.RetryWhole, p.rec.PanickingMatcher(func() bool { return p.strikes(p.BadFilters, "matchers that panicked") }))
+			}
 		}
 		var policies []errorpolicy.Policy
 		for _, s := range r.Chain {
@@ -111,11 +114,8 @@ func (p *process) policy(s history.Step, other broker.Broker) errorpolicy.Policy
 		if s.Action == history.MoveToRetry {
 			move = move.RetryAfter(backoff).OutOfOrder()
 		}
-		if p.BadHooks > 0 {
-			move = move.Transform(func(_ errorpolicy.Failure, m broker.Message) (broker.Message, error) {
-				m.Value = append(m.Value, " again"...)
-				return m, nil
-			})
+		if p.BadHooks > 0 || p.Killers > 0 {
+			move = move.Transform(p.transform)
 		}
 		return refine(p, move, s, other)
 	case history.Skip:
@@ -140,8 +140,8 @@ func refine[P refinable[P]](p *process, policy P, s history.Step, other broker.B
 	if s.ApplyTo != 0 {
 		policy = policy.ApplyTo(matchers(s.ApplyTo)...)
 	}
-	if s.FromAttempt > 0 {
-		policy = policy.ApplyWhen(func(f errorpolicy.Failure) bool { return f.Attempts >= s.FromAttempt })
+	if s.FromAttempt > 0 || p.BadFilters > 0 {
+		policy = policy.ApplyWhen(p.filter(s.FromAttempt))
 	}
 	for _, topic := range s.Publish {
 		topic, away := strings.CutPrefix(topic, via+":")
@@ -149,23 +149,10 @@ func refine[P refinable[P]](p *process, policy P, s history.Step, other broker.B
 			policy = policy.Via(other)
 		}
 	}
-	if len(s.Publish) > 0 && p.BadHooks > 0 {
+	if len(s.Publish) > 0 && (p.BadHooks > 0 || p.Killers > 0) {
 		policy = policy.Publish("N", p.badHook)
 	}
 	return policy.Exclude(matchers(s.Exclude)...)
-}
-
-// badHook fails, or publishes nothing.
-func (p *process) badHook(context.Context, errorpolicy.Failure) (*broker.Message, error) {
-	switch {
-	case !p.strikes(p.BadHooks, "failed hooks"):
-		return nil, nil
-	case p.strikes(p.Fatal, "hooks that panicked"):
-		panic(errFatal)
-	case p.strikes(p.Fatal, "hooks that gave up"):
-		return nil, errorpolicy.Unrecoverable(errFatal)
-	}
-	return nil, errPassing
 }
 
 // monitor makes the engine take the paths that it has for telemetry.

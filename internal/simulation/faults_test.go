@@ -28,6 +28,15 @@ var commonFaults = []fault{
 	{"round of releases", false, func(p *process) {
 		p.release(func(m consumer.Unsettled) bool { return m.Position.Offset%3 != 2 }, pick(p.script, consumer.TryNow, consumer.NextStep))
 	}},
+	{"release of what is held", false, func(p *process) { p.release(isHeld, pick(p.script, consumer.TryNow, consumer.NextStep)) }},
+	{"release just after a refusal", false, func(p *process) {
+		select {
+		case p = <-p.refusals: // later messages of the lane may still be running
+			advance(0)
+			p.release(isHeld, pick(p.script, consumer.TryNow, consumer.NextStep))
+		case <-time.After(time.Second):
+		}
+	}},
 	{"outage of the dependency", false, func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -10,13 +10,6 @@ import (
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
-// nature is how a message behaves whenever it is tried.
-type nature struct {
-	poison history.Failure
-	killer bool
-	calls  int
-}
-
 // try returns how the next call for m goes. Its dice depend only on the message
 // and on how often that has been called, not on how goroutines were scheduled.
 func (p *process) try(m broker.Message) (dice, history.Failure, time.Duration) {
@@ -35,8 +28,12 @@ func (p *process) try(m broker.Message) (dice, history.Failure, time.Duration) {
 	}
 	var f history.Failure
 	switch {
-	case n.killer:
+	case n.kills == inHandler:
 		p.kill("crashes by a message")
+	case n.kills == inSecondAttempt && m.Attempt() > 1:
+		p.kill("crashes by a second attempt")
+	case n.kills != nowhere:
+		f.Class = history.A
 	case n.poison.Class != 0 && (!calm || p.ends()):
 		f = n.poison
 	case calm:
@@ -61,12 +58,20 @@ var (
 func (p *process) spend(ctx context.Context, d dice, lasts time.Duration) bool {
 	if lasts == 400*ms && !p.Gentle && d.oneIn(4) && p.strikes(1, "calls that hung") {
 		if lasts = p.Drain + 3*time.Second; d.oneIn(2) {
-			p.deaf.Store(time.Now().Add(lasts).UnixNano())
-			time.Sleep(lasts)
+			p.ignoreCancellation(lasts)
 			return true
 		}
 	}
 	return pace.Sleep(ctx, lasts) || p.isCalm()
+}
+
+func (p *process) ignoreCancellation(d time.Duration) {
+	p.mu.Lock()
+	if end := time.Now().Add(d); end.After(p.deafUntil) {
+		p.deafUntil = end
+	}
+	p.mu.Unlock()
+	time.Sleep(d)
 }
 
 func (p *process) handle(ctx context.Context, m broker.Message) history.Failure {

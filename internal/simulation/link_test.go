@@ -16,7 +16,11 @@ import (
 
 var (
 	errPassing = errors.New("a passing fault")
-	errFatal   = errors.New("a fault that no retry cures")
+	errFatal   = errors.New("a fault of the whole consumer")
+
+	// These must never stop a consumer.
+	errOneMessage = errors.New("a fault of one message")
+	errInvalid    = errorpolicy.Unrecoverable(fmt.Errorf("%w: %w", errOneMessage, broker.ErrInvalidMessage))
 )
 
 // link is the network between one process and a broker. Once the process is dead,
@@ -167,15 +171,20 @@ func (w *world) writeFault(b store) func(broker.Message) error {
 		if w.strikes(w.BadWrites, "slow writes") {
 			time.Sleep(5 * ms)
 		}
-		switch {
+		switch refusal := w.refusal(m); {
 		case down, w.strikes(w.BadWrites, "failed writes"):
 			return errPassing
+		case refusal != nil:
+			if w.strikes(3, "slow refusals") {
+				time.Sleep(20 * ms) // so that later messages of its lane are under way
+			}
+			return refusal
 		case w.strikes(2*w.BadWrites, "writes stored and not confirmed"):
 			b.Append(m.Topic, m)
 			return errPassing
 		case (m.Headers.Get(broker.HeaderFailureType) != "" || w.Fatal > 0) && w.strikes(w.BadWrites, "writes that were too large"):
-			return fmt.Errorf("%w: %w", errFatal, broker.ErrTooLarge)
-		case w.strikes(2*w.Fatal, "refused writes"):
+			return fmt.Errorf("%w: %w", errOneMessage, broker.ErrTooLarge)
+		case w.strikes(2*w.Fatal, "writes that were denied"):
 			return errorpolicy.Unrecoverable(errFatal)
 		}
 		return nil

@@ -50,6 +50,10 @@ type plan struct {
 	BadHooks, Fatal                    int
 	Faults                             int
 
+	// Faults of one message. Those that end with the others go on for Lingers more.
+	BadFilters, Oversized int
+	Lingers               time.Duration
+
 	// Gentle keeps out of every window for duplicates, so that there must be none.
 	Gentle bool
 }
@@ -95,10 +99,15 @@ func newPlan(seed uint64) *plan {
 			p.Poison = 30 // each would be waited out in turn
 		}
 	}
-	if d.oneIn(8) {
+	p.BadFilters, p.Oversized, p.Lingers = pick(d, 0, 0, 0, 6), pick(d, 0, 1, 2, 6), pick(d, 0, 5*time.Second)
+	switch {
+	case d.oneIn(8):
 		p.soften()
-	} else if p.CrashGuard && p.ends() {
-		p.Killers = pick(d, 0, p.Messages)
+		p.Oversized = 0 // a refused write allows duplicates
+	case d.oneIn(12):
+		p.soften()
+	case p.CrashGuard && p.ends():
+		p.Killers = pick(d, 0, p.Messages, p.Messages/2)
 	}
 	return p
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/history"
@@ -19,21 +21,23 @@ type process struct {
 	*world
 	name     string
 	rec      *record.Recorder
+	operator *record.Recorder // for releases, whose effects may kill the process before it tells of them
 	consumer *consumer.Consumer
 	wanted   context.Context
 	shutDown context.CancelFunc
 	sub      atomic.Pointer[subscription]
 	dead     atomic.Bool
 
-	stopping atomic.Bool  // the chain has decided to stop this run
-	deaf     atomic.Int64 // when the last call that ignores its cancellation ends, in Unix nanoseconds
+	// Under the world's lock.
+	stopsAt   map[broker.Position]bool // the messages whose decision, in this run, is to stop
+	deafUntil time.Time                // when the last call that ignores its cancellation ends
 }
 
 // supervise keeps a member running until ctx ends.
 func (w *world) supervise(ctx context.Context, member int) {
 	for start := 1; ctx.Err() == nil; start++ {
 		p := &process{world: w, name: fmt.Sprintf("%c%d", 'a'+member, start)}
-		p.rec = record.New(&w.log, p.name)
+		p.rec, p.operator = record.New(&w.log, p.name), record.New(&w.log, p.name)
 		p.wanted, p.shutDown = context.WithCancel(ctx)
 		var err error
 		if p.consumer, err = consumer.New(p.rec.Broker(&link{w.broker, p}), p.config()); err != nil {
@@ -61,18 +65,25 @@ func (p *process) run() error {
 			p.check(fmt.Errorf(`broken rule "end": %s has not returned within DrainTimeout and three seconds`, p.name))
 		}
 	})()
-	p.stopping.Store(false)
+	p.mu.Lock()
+	p.stopsAt = make(map[broker.Position]bool)
+	p.mu.Unlock()
 	err := p.consumer.Run(p.wanted)
 	close(returned)
+	p.releasing.Lock()
+	defer p.releasing.Unlock()
 	if err == nil || p.dead.Load() {
 		return nil
 	}
 	p.log.Remark("%s returned: %v", p.name, err)
-	_, stopped := errors.AsType[*consumer.StoppedError](err)
+	stop, stopped := errors.AsType[*consumer.StoppedError](err)
+	p.mu.Lock()
+	decided, deafUntil := stopped && p.stopsAt[stop.Message.Position()], p.deafUntil
+	p.mu.Unlock()
 	switch {
-	case stopped && (errors.Is(err, errFatal) || p.stopping.Load()):
+	case decided, stopped && errors.Is(stop.Err, errFatal):
 		p.count("stops")
-	case errors.Is(err, consumer.ErrStuck) && time.Since(time.Unix(0, p.deaf.Load())) <= p.Drain+3*time.Second:
+	case errors.Is(err, consumer.ErrStuck) && time.Since(deafUntil) <= p.Drain+3*time.Second:
 		p.count("runs that left a call behind")
 	case !stopped && p.BadCommits > 0 && (errors.Is(err, errPassing) || errors.Is(err, context.Canceled)):
 		p.count("last commits that failed")
@@ -94,12 +105,28 @@ func (p *process) kill(what string) {
 }
 
 func (p *process) observe(ev consumer.Event) {
-	p.rec.Observe(ev)
+	if ev.Kind == consumer.Released {
+		p.operator.Observe(ev)
+	} else {
+		p.rec.Observe(ev)
+	}
 	if ev.Decision.Step != nil && ev.Decision.Action == errorpolicy.ActionStop {
-		p.stopping.Store(true) // which the checker holds against its model
+		p.mu.Lock()
+		p.stopsAt[ev.Message.Position()] = true // which the checker holds against its model
+		p.mu.Unlock()
+	}
+	if record.ChainCrashed(ev) && !strings.Contains(ev.Err.Error(), "goes on without") && !p.dead.Load() {
+		p.mend(ev.Message) // it is blocked, and a release would only crash again
 	}
 	switch ev.Kind {
-	case consumer.BreakerOpened, consumer.CarefulStarted, consumer.Backlogged, consumer.DrainExpired, consumer.BatchFailed, consumer.PassedOver:
+	case consumer.WriteRefused:
+		select {
+		case p.refusals <- p:
+		default:
+		}
+	case consumer.Released:
+		p.released(ev.Message)
+	case consumer.BreakerOpened, consumer.CarefulStarted, consumer.Backlogged, consumer.DrainExpired, consumer.BatchFailed, consumer.PassedOver, consumer.HeadersDropped:
 		if !p.dead.Load() {
 			p.count(ev.Kind.String() + " events")
 		}
@@ -121,8 +148,10 @@ func (p *process) resume() {
 func (p *process) release(want func(consumer.Unsettled) bool, ways ...consumer.Release) {
 	for _, partition := range p.consumer.Status().Partitions {
 		for _, m := range partition.Oldest {
-			for i, done := 0, !want(m); i < len(ways) && !done; i++ {
+			for i, done := 0, !want(m); i < len(ways) && !done && !p.dead.Load(); i++ {
+				p.releasing.Lock()
 				p.log.Hoist(history.Released, func() { done = p.consumer.Release(m.Position, ways[i]) == nil })
+				p.releasing.Unlock()
 			}
 		}
 	}

@@ -71,10 +71,13 @@ func (w *world) judge() string {
 	w.Stored, w.Once = w.stored, w.Gentle
 	report := history.Check(w.Spec, events)
 	w.counts["messages"], w.counts["calls"], w.counts["duplicates"] = w.Messages, report.Calls, report.Duplicates
-	if w.Gentle {
+	if w.Gentle && w.Oversized == 0 {
 		w.counts["seeds that allow no duplicate"] = 1
 	}
-	for _, kind := range []history.Kind{history.Assigned, history.Decided, history.Excused, history.Condemned, history.Released, history.Copying, history.Publishing, history.Committing, history.Acked} {
+	for _, kind := range []history.Kind{
+		history.Assigned, history.Decided, history.Excused, history.Condemned, history.Released, history.Copying, history.Publishing, history.Committing, history.Acked,
+		history.Escalated, history.BlockedByWrite, history.BlockedByHook, history.FilterPanicked, history.ChainCrashed,
+	} {
 		w.counts["noted: "+kind.String()] = report.Events[kind]
 	}
 	switch {

@@ -42,10 +42,14 @@ type world struct {
 	produced int
 	remade   bool
 
+	releasing sync.Mutex    // held until a release has been observed
+	refusals  chan *process // that has just reported one, if the driver is waiting for that
+
 	mu         sync.Mutex
 	luck       dice
 	natures    []nature // by message
 	calm       bool     // the faults have stopped
+	calmSince  time.Time
 	downUntil  time.Time
 	unwritable map[string]time.Time
 	counts     map[string]int
@@ -123,7 +127,7 @@ func (w *world) run() {
 	advance(pick(w.script, ms, time.Second, 3*time.Second))
 
 	w.mu.Lock()
-	w.calm = true
+	w.calm, w.calmSince = true, time.Now()
 	w.mu.Unlock()
 	w.log.Remark("the faults stop")
 	for i := range w.processes {
@@ -142,6 +146,7 @@ func (w *world) run() {
 }
 
 func (w *world) setUp() {
+	w.refusals = make(chan *process)
 	w.broker, w.other = &memory.Queues{Window: w.Window, InOrder: w.AcksInOrder}, memory.New()
 	if !w.Queues {
 		b := memory.New()
@@ -166,10 +171,7 @@ func (w *world) produce(n int) {
 			m.Topic = pick(d, slices.Concat(sources, retries)...)
 			w.broker.Append(m.Topic, foreignCopy(m))
 		}
-		n := nature{killer: d.oneIn(w.Killers)}
-		if d.oneIn(w.Poison) {
-			n.poison = pick(d, poisons...)
-		}
+		n := w.newNature(d)
 		w.mu.Lock()
 		w.natures[w.produced] = n
 		w.mu.Unlock()
@@ -199,10 +201,12 @@ func (w *world) finish() bool {
 			return false
 		}
 		for i := range w.processes {
-			w.processes[i].Load().release(func(m consumer.Unsettled) bool { return m.Activity == consumer.Held }, consumer.NextStep, consumer.TryNow)
+			w.processes[i].Load().release(isHeld, pick(w.script, consumer.NextStep, consumer.NextStep, consumer.TryNow), consumer.TryNow)
 		}
 	}
 }
+
+func isHeld(m consumer.Unsettled) bool { return m.Activity == consumer.Held }
 
 // left describes something that is not finished, or returns "".
 func (w *world) left() string {
@@ -223,11 +227,15 @@ func (w *world) left() string {
 	return ""
 }
 
+// stored reports whether topic has a letter of this message that names its origin.
 func (w *world) stored(topic string, id int) bool {
 	b := w.broker
 	topic, away := strings.CutPrefix(topic, via+":")
 	if away {
 		b = w.other
 	}
-	return slices.ContainsFunc(b.Messages(topic), func(m broker.Message) bool { return record.ID(m) == id })
+	sources, retries := w.topics()
+	return slices.ContainsFunc(b.Messages(topic), func(m broker.Message) bool {
+		return record.ID(m) == id && slices.Contains(slices.Concat(sources, retries), m.Origin().Topic)
+	})
 }

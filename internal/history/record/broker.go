@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -148,7 +149,7 @@ type receipt struct {
 }
 
 func (r *receipt) Done(err error) {
-	r.answer.Err = text(err)
+	r.answer.Err, r.answer.Refused = text(err), errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)
 	r.r.Note(r.answer)
 	r.Receipt.Done(err)
 }

@@ -57,13 +57,21 @@ func (r *Recorder) BatchHandler(route int, handle func(context.Context, []broker
 		r.end(ctx, events)
 		switch {
 		case result.Whole.Class != 0:
-			return raise(result.Whole)
+			return wholeError{raise(result.Whole), tagOf(messages[0])}
 		case othersDone:
 			return failures.OthersDone()
 		}
 		return failures.NothingDone()
 	}
 }
+
+// wholeError is the failure of a whole batch.
+type wholeError struct {
+	error
+	first *tag
+}
+
+func (e wholeError) Unwrap() error { return e.error }
 
 func (r *Recorder) begin(route int, messages ...broker.Message) []history.Event {
 	call := int(r.calls.Add(1))

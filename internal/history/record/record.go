@@ -1,12 +1,12 @@
 // Package record notes what one consumer does at its boundaries, for package
 // history to check. Give the consumer [Recorder.Broker], [Recorder.Handler] or
 // [Recorder.BatchHandler], [Recorder.Observe], and [Notification] as its hooks.
+// A filter, hook or Transform that can fail goes through [Recorder.Filter] or
+// [Recorder.Hook].
 package record
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"hash/crc32"
 	"strconv"
 	"strings"
@@ -16,7 +16,6 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer"
-	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/history"
 )
 
@@ -82,25 +81,25 @@ func (t *tag) event(kind history.Kind) history.Event {
 	return history.Event{Kind: kind, Tenure: t.tenure, Offset: t.offset, ID: t.id}
 }
 
-// Notification is a Publish hook.
-func Notification(_ context.Context, f errorpolicy.Failure) (*broker.Message, error) {
-	about := *tagOf(f.Message)
-	about.notification, about.native = true, nil
-	return new(broker.Message{Key: f.Message.Key, Value: strconv.AppendInt(nil, int64(about.id), 10)}.WithNative(&about)), nil
-}
-
 // Observe is the consumer's Observer.
 func (r *Recorder) Observe(ev consumer.Event) {
 	var kind history.Kind
 	switch ev.Kind {
 	case consumer.Failed:
-		if kind = history.Decided; errors.Is(ev.Err, consumer.ErrCrashed) {
-			r.Note(tagOf(ev.Message).event(history.Condemned))
-		}
+		kind = history.Decided
+		r.noteIfCondemned(ev.Message, ev.Err)
 	case consumer.Excused:
 		kind = history.Excused
 	case consumer.Released:
 		kind = history.Released
+	case consumer.Escalated:
+		kind = history.Escalated
+	case consumer.WriteRefused:
+		kind = history.BlockedByWrite
+	case consumer.HookFailed:
+		if kind = history.BlockedByHook; ChainCrashed(ev) {
+			kind = history.ChainCrashed
+		}
 	default:
 		return
 	}
@@ -108,6 +107,7 @@ func (r *Recorder) Observe(ev consumer.Event) {
 	if ev.Decision.Step != nil {
 		noted.Step = ev.Decision.Number
 	}
+	noted.Topic = ev.Topic
 	r.Note(noted)
 }
 
@@ -116,6 +116,12 @@ func recordOf(m *broker.Message, group string) history.Record {
 	var rec history.Record
 	if m.Key != nil {
 		rec.Key = 1<<63 | uint64(crc32.ChecksumIEEE(m.Key)) | uint64(len(m.Key))<<32
+	}
+	if short := m.Headers.Get(broker.HeaderMovedShort); short != "" && m.Moved() {
+		const attemptsField = 6
+		rec.Failures, _ = strconv.Atoi(strings.Split(short, ",")[attemptsField])
+		rec.Counts = "dropped"
+		return rec
 	}
 	if m.Headers.Get(broker.HeaderMovedTo) != m.Topic {
 		return rec

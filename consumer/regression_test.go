@@ -98,3 +98,20 @@ func TestAReleaseDoesNotHideAMessageThatKillsOnItsSecondAttempt(t *testing.T) {
 		assert.Equal(t, []string{"killer"}, valuesOf(k.Broker.Messages("D")))
 	})
 }
+
+func TestNextStepDoesNotRetryABlockedMessageBesideALaterOneOfItsLane(t *testing.T) {
+	s := &spy{answer: func(ctx context.Context, m broker.Message) error {
+		if m.Offset == 0 && m.Attempt() == 1 {
+			return errA
+		}
+		return sleep(ctx, time.Minute)
+	}}
+	consumertest.Run(t, config(s.handle, move("D").MaxFailedAttempts(1), retry(1).Backoff(fixed(0))), func(t *testing.T, k *kit) {
+		refuseLate(k, "D", time.Millisecond)
+		k.Send("T", "0", "1")
+		k.Advance(100 * time.Millisecond)
+		assert.ErrorContains(t, k.Consumer.Release(broker.Position{Topic: "T"}, consumer.NextStep), "T/0/1, later in its lane, is still running")
+		k.Advance(time.Minute)
+		assert.Equal(t, []string{"0", "1"}, s.values())
+	})
+}

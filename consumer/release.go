@@ -90,6 +90,9 @@ func (p *partition) releaseAt(at broker.Position, how Release) error {
 	if p.waitingAt(at) != t || t.tries != tries || !slices.Equal(t.attempts.Steps, search.counts) {
 		return ErrNotWaiting
 	}
+	if err := t.checkLaneIdle(); err != nil && next.Action == errorpolicy.ActionRetry {
+		return err
+	}
 	if t.verdict != nil {
 		t.clockFailure()
 		t.attempts.Failures++
@@ -106,10 +109,8 @@ func (t *trouble) tryNow() error {
 	if t.noRoute {
 		return t.err
 	}
-	for e := t.e.Behind(); d.overtaken && e != nil; e = e.Behind() {
-		if e.Value.state == running || e.Value.batch != nil && e.Value.batch != d.batch {
-			return fmt.Errorf("%v, later in its lane, is still running; try again", e.Value.msg.Position())
-		}
+	if err := t.checkLaneIdle(); err != nil {
+		return err
 	}
 	if t.held() && d.batch == nil {
 		if t.verdict != nil { // the chain could not decide
@@ -120,6 +121,18 @@ func (t *trouble) tryNow() error {
 	}
 	d.readAt = min(d.readAt, p.now)
 	t.released(errorpolicy.Decision{})
+	return nil
+}
+
+// checkLaneIdle returns an error if a call for t could run beside a message that
+// overtook it.
+func (t *trouble) checkLaneIdle() error {
+	d := &t.e.Value
+	for e := t.e.Behind(); d.overtaken && e != nil; e = e.Behind() {
+		if e.Value.state == running || e.Value.batch != nil && e.Value.batch != d.batch {
+			return fmt.Errorf("%v, later in its lane, is still running; try again", e.Value.msg.Position())
+		}
+	}
 	return nil
 }
 

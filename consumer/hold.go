@@ -37,6 +37,18 @@ func (t *trouble) block(kind EventKind, topic string, fault error, wait time.Dur
 	ev := &p.events[len(p.events)-1]
 	ev.Attempts, ev.ctx = t.attempts.Failures, t.ctx
 
+	t.holdLane()
+	if wait > 0 {
+		p.wait(e, wait)
+	} else {
+		p.park(e)
+	}
+	p.schedule()
+}
+
+// holdLane puts t back in its lane, if it has left that.
+func (t *trouble) holdLane() {
+	p, e := t.p, t.e
 	if e.Left() {
 		// Later messages that have started go on. No other starts.
 		p.entries.Rejoin(e)
@@ -46,12 +58,6 @@ func (t *trouble) block(kind EventKind, topic string, fault error, wait time.Dur
 			p.dispatch(p.forming[0])
 		}
 	}
-	if wait > 0 {
-		p.wait(e, wait)
-	} else {
-		p.park(e)
-	}
-	p.schedule()
 }
 
 // nextBlockedWait counts a failed try at t's decision, and returns the wait.
@@ -84,6 +90,8 @@ func (w *watchdog) start(t *trouble, what string) {
 		defer t.p.unlock()
 		if !t.p.closed {
 			t.markBlocked(HookFailed, "", ownErrorf("%s is still running after ExecutionTimeout (%v)", what, timeout))
+			t.holdLane()
+			t.p.schedule()
 		}
 	})
 }

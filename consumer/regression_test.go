@@ -115,3 +115,26 @@ func TestNextStepDoesNotRetryABlockedMessageBesideALaterOneOfItsLane(t *testing.
 		assert.Equal(t, []string{"0", "1"}, s.values())
 	})
 }
+
+func TestAnOverdueTransformOfAnEscalatedMessageHoldsItsLane(t *testing.T) {
+	s := rejecting("0")
+	cfg := config(s.handle, move("R").RetryAfter(fixed(time.Second)).OutOfOrder(),
+		move("D").Transform(func(_ errorpolicy.Failure, m broker.Message) (broker.Message, error) {
+			time.Sleep(time.Minute)
+			return m, nil
+		}))
+	cfg.Order, cfg.ExecutionTimeout = consumer.ByKey, time.Second
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		refuseLate(k, "R", 0)
+		k.Broker.Append("T", message("k", "0"))
+		k.Advance(10 * time.Second)
+		require.Len(t, k.Events(consumer.HookFailed), 1)
+		k.Broker.Append("T", message("k", "1"))
+		k.Advance(10 * time.Second)
+		assert.Equal(t, []string{"0"}, s.values())
+
+		k.Advance(time.Minute)
+		assert.Equal(t, []string{"0", "1"}, s.values())
+		assert.EqualValues(t, 2, k.Committed("T", 0))
+	})
+}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"testing/synctest"
 	"time"
 
 	"github.com/mulligan/mulligan/broker/memory"
@@ -29,14 +30,7 @@ var commonFaults = []fault{
 		p.release(func(m consumer.Unsettled) bool { return m.Position.Offset%3 != 2 }, pick(p.script, consumer.TryNow, consumer.NextStep))
 	}},
 	{"release of what is held", false, func(p *process) { p.release(isHeld, pick(p.script, consumer.TryNow, consumer.NextStep)) }},
-	{"release just after a refusal", false, func(p *process) {
-		select {
-		case p = <-p.refusals: // later messages of the lane may still be running
-			advance(0)
-			p.release(isHeld, pick(p.script, consumer.TryNow, consumer.NextStep))
-		case <-time.After(time.Second):
-		}
-	}},
+	{"release just after a refusal", false, func(p *process) { p.releaseNextRefused() }},
 	{"outage of the dependency", false, func(p *process) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -73,7 +67,22 @@ var logFaults = append([]fault{
 	}},
 }, commonFaults...)
 
+// releaseNextRefused releases a blocked message while later ones of its lane may
+// still be running.
+func (w *world) releaseNextRefused() {
+	select {
+	case p := <-w.refusals:
+		advance(0)
+		p.release(isHeld, pick(w.script, consumer.TryNow, consumer.NextStep))
+	case <-time.After(time.Second):
+	}
+}
+
 func (w *world) disturb() {
+	if w.Refusing {
+		w.releaseNextRefused()
+		synctest.Wait()
+	}
 	faults := logFaults
 	if w.Queues {
 		faults = queueFaults

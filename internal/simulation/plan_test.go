@@ -53,6 +53,7 @@ type plan struct {
 	// Faults of one message. Those that end with the others go on for Lingers more.
 	BadFilters, Oversized int
 	Lingers               time.Duration
+	Refusing              bool // most copies are refused, and the operator is quick to release them
 
 	// Gentle keeps out of every window for duplicates, so that there must be none.
 	Gentle bool
@@ -100,6 +101,9 @@ func newPlan(seed uint64) *plan {
 		}
 	}
 	p.BadFilters, p.Oversized, p.Lingers = pick(d, 0, 0, 0, 6), pick(d, 0, 1, 2, 6), pick(d, 0, 5*time.Second)
+	if p.Refusing = d.oneIn(10) && p.Messages < 300; p.Refusing {
+		p.refuseInLongLanes(d)
+	}
 	switch {
 	case d.oneIn(8):
 		p.soften()
@@ -110,6 +114,17 @@ func newPlan(seed uint64) *plan {
 		p.Killers = pick(d, 0, p.Messages, p.Messages/2)
 	}
 	return p
+}
+
+// refuseInLongLanes has copies for a retry topic refused while later messages of
+// their lane run, with a Retry for a release to lead to.
+func (p *plan) refuseInLongLanes(d dice) {
+	p.Oversized, p.Failures, p.Slow, p.Keys, p.BadHooks = 1, pick(d, 2, 4), 2, pick(d, 1, 3), pick(d, 0, 2)
+	first := &p.Routes[0]
+	first.Chain = slices.Insert(first.Chain, 0,
+		history.Step{Action: history.MoveToRetry, Topic: "R", Limit: 1, Wait: 300 * ms, MaxWait: 300 * ms},
+		history.Step{Action: history.Retry, Limit: 1},
+	)
 }
 
 func (p *plan) soften() {

@@ -138,3 +138,21 @@ func TestAnOverdueTransformOfAnEscalatedMessageHoldsItsLane(t *testing.T) {
 		assert.EqualValues(t, 2, k.Committed("T", 0))
 	})
 }
+
+// Only the race detector can fail this test.
+func TestStatusDoesNotRaceWithTheFirstFailureOfAMessage(t *testing.T) {
+	const messages = 500
+	var calls atomic.Int64
+	failing := func(context.Context, broker.Message) error {
+		calls.Add(1)
+		runtime.Gosched() // so that Status sees it running
+		return errA
+	}
+	consumertest.Run(t, config(failing, skip()), func(_ *testing.T, k *kit) {
+		k.Send("T", numbers(messages)...)
+		for calls.Load() < messages {
+			k.Consumer.Status()
+			runtime.Gosched()
+		}
+	})
+}

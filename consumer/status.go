@@ -182,10 +182,11 @@ func (d *delivery) unsettled(activity Activity, now time.Time) (Unsettled, error
 		Attempts: d.msg.Attempt() - 1,
 	}
 	err := d.fault
-	switch o, t := d.outgoing, d.trouble; {
+	switch o := d.outgoing; {
 	case o != nil:
 		u.Attempts, err = o.attempts.Failures, cmp.Or(err, o.err)
-	case d.state != running && t != nil: // a running message's trouble is its worker's
+	case d.state != running && d.trouble != nil: // a running message's trouble is its worker's
+		t := d.trouble
 		u.Attempts, err = t.attempts.Failures, cmp.Or(err, t.err)
 		if activity == Waiting || d.blocked && !t.noRoute {
 			u.NextTry = cmp.Or(t.laterTry, t.nextTry)

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -155,4 +156,26 @@ func TestStatusDoesNotRaceWithTheFirstFailureOfAMessage(t *testing.T) {
 			runtime.Gosched()
 		}
 	})
+}
+
+func TestAMessageThatOvertookABlockedOneIsNotRepeatedAtEveryRestart(t *testing.T) {
+	for _, order := range []consumer.Order{consumer.ByPartition, consumer.ByKey} {
+		s := rejecting("other", "blocked")
+		cfg := config(s.handle, move("D"))
+		cfg.Order = order
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			refuseLate(k, "D", time.Millisecond)
+			if order == consumer.ByKey { // so that the blocked one is not at the commit
+				k.Broker.Append("T", message("j", "other"))
+			}
+			k.Broker.Append("T", message("k", "blocked"), message("k", "later"), message("i", "healthy"))
+			for range 3 {
+				k.Advance(time.Minute)
+				k.Restart()
+			}
+			k.Advance(time.Minute)
+			later := slices.DeleteFunc(s.values(), func(value string) bool { return value != "later" })
+			assert.Len(t, later, 1)
+		})
+	}
 }

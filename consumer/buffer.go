@@ -145,7 +145,7 @@ func (p *partition) firstBatch(b broker.Fetched) {
 	}
 	if p.inherited != nil && p.inherited.Mark > b.End {
 		p.inherited = nil // it tells of another log
-		clear(p.copied)
+		clear(p.refused)
 	}
 	p.carefulTo = b.End
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -132,9 +131,9 @@ func (p *partition) progress() broker.Commit {
 	if p.g.acker != nil {
 		return broker.Commit{Claim: p.index, Offset: offset}
 	}
-	maps.DeleteFunc(p.copied, func(copied int64, _ bool) bool { return copied < offset })
+	maps.DeleteFunc(p.refused, func(at int64, _ bool) bool { return at < offset })
 	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(
-		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Copied: slices.Sorted(maps.Keys(p.copied)), Guard: p.guard},
+		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Refused: p.refused, Guard: p.guard},
 		int(p.g.ledgerBytes.Load()),
 	)}
 }

@@ -250,7 +250,7 @@ func (t *trouble) carryOut(dr *draft) {
 	case errorpolicy.ActionMove, errorpolicy.ActionSkip:
 		p.escalating = t.escalated && e.Lane.Kind == lanes.Whole
 		// A write that was refused may well be refused again, so it keeps its lane.
-		if !e.Value.blocked && !t.copied && !p.leftByLastOwner(e) {
+		if _, refused := p.refused[e.Value.msg.Offset]; !refused && !e.Value.blocked {
 			p.leaveLane(e)
 		}
 		if t.decision.Action == errorpolicy.ActionMove && !t.copied {
@@ -269,13 +269,6 @@ func (t *trouble) carryOut(dr *draft) {
 	} else {
 		t.conclude()
 	}
-}
-
-// leftByLastOwner reports whether the last owner may have been blocked at e. Messages
-// that overtook e again would be repeated at every restart and rebalance.
-func (p *partition) leftByLastOwner(e *entry) bool {
-	offset := e.Value.msg.Offset
-	return p.g.acker == nil && (offset == p.claim.Offset || p.inherited != nil && offset < p.inherited.Mark)
 }
 
 // stamp returns the copy to write. It is valid while the lock is held.

@@ -141,7 +141,7 @@ func (p *partition) address(e *entry, c *chunk) bool {
 	if p.guard.Strikes(d.msg.Offset) >= crashStrikes && !d.blocked {
 		p.troubleOf(e).verdict = errorpolicy.Unrecoverable(ErrCrashed)
 	}
-	if len(p.copied) > 0 && p.copied[d.msg.Offset] {
+	if len(p.refused) > 0 && p.refused[d.msg.Offset] {
 		p.troubleOf(e).copied = true
 	}
 

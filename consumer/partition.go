@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"maps"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -72,7 +73,7 @@ type partition struct {
 
 	committed int64
 	inherited *ledger.Ledger // from the last owner
-	copied    map[int64]bool // blocked offsets whose copy is stored, and is not to be written again
+	refused   ledger.Refused
 	guard     ledger.Guard
 	crashed   bool  // its last owners ended uncleanly, so the guard is looking for the cause
 	unguarded bool  // the guard's mark is not stored yet, so nothing may run
@@ -126,11 +127,8 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 		p.guard.Begin()
 		p.crashed = p.guard.Crashes >= carefulAfter
 	}
-	p.copied = make(map[int64]bool)
-	if p.inherited != nil {
-		for _, offset := range p.inherited.Copied {
-			p.copied[offset] = true
-		}
+	if p.refused = make(ledger.Refused); p.inherited != nil {
+		maps.Copy(p.refused, p.inherited.Refused)
 	}
 	p.hasStrays = g.strays.any()
 	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(), deliver: p.receive}
@@ -200,11 +198,8 @@ func (p *partition) settle(e *entry) {
 	if t := e.Value.trouble; t != nil {
 		t.recycle()
 	}
-	if len(p.copied) > 0 {
-		delete(p.copied, e.Value.msg.Offset)
-	}
-	if len(p.guard.Suspects) > 0 {
-		p.guard.SetStrikes(e.Value.msg.Offset, 0)
+	if len(p.refused) > 0 {
+		delete(p.refused, e.Value.msg.Offset)
 	}
 	p.ack(e.Value.msg.Offset)
 	p.entries.Remove(e)

@@ -193,7 +193,10 @@ func (o *outgoing) undo() *trouble {
 // later move gets the message first.
 func (o *outgoing) copyRefused(fault error) {
 	t, topic := o.undo(), o.decision.Topic
-	block := func() { t.block(WriteRefused, topic, fault, t.nextBlockedWait(blockedBackoff)) }
+	block := func() {
+		t.recordRefusal()
+		t.block(WriteRefused, topic, fault, t.nextBlockedWait(blockedBackoff))
+	}
 	switch {
 	case o.p.g.live.Err() != nil:
 	case o.info().returns:
@@ -209,12 +212,20 @@ func (o *outgoing) copyRefused(fault error) {
 // this owner nor the next writes that again.
 func (o *outgoing) notesRefused() {
 	p, t := o.p, o.undo()
-	if t.unsent = o.refused; o.decision.Action == errorpolicy.ActionMove && !t.copied {
-		t.copied, p.copied[o.e.Value.msg.Offset] = true, true
-		p.g.committer.wake.Send()
-	}
+	t.unsent, t.copied = o.refused, t.copied || o.decision.Action == errorpolicy.ActionMove
+	t.recordRefusal()
 	if p.g.live.Err() == nil {
 		t.block(WriteRefused, o.decision.Notifications[o.refused[len(o.refused)-1]].Topic, o.refusal, t.nextBlockedWait(blockedBackoff))
+	}
+}
+
+// recordRefusal has the ledger tell the next owner of the refusal, so that it lets no
+// message overtake this one, and writes no second copy.
+func (t *trouble) recordRefusal() {
+	offset := t.e.Value.msg.Offset
+	if copied, known := t.p.refused[offset]; !known || copied != t.copied {
+		t.p.refused[offset] = t.copied
+		t.p.g.committer.wake.Send()
 	}
 }
 

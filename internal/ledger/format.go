@@ -29,7 +29,7 @@ func Encode(p Progress, limit int) string {
 
 	room := text.DecodedLen(limit-len(prefix)) - len(b) - binary.MaxVarintLen64 - crcSize
 	items, mark := p.items(room / 2)
-	items, mark = withCopied(items, mark, p.Copied)
+	items, mark = withRefused(items, mark, p.Refused)
 	var list []byte
 	last := p.Offset
 	for i, it := range items {
@@ -123,7 +123,7 @@ func (r *reader) guard(offset int64) Guard {
 }
 
 func (r *reader) ledger(offset int64) *Ledger {
-	l := &Ledger{Mark: offset + r.number(math.MaxInt64-offset), keys: make(map[uint32]int64)}
+	l := &Ledger{Mark: offset + r.number(math.MaxInt64-offset), Refused: make(Refused), keys: make(map[uint32]int64)}
 	for from, covered := offset, offset; len(r.rest) > 0 && !r.bad; {
 		head := r.number(math.MaxInt64)
 		if r.bad = r.bad || head>>1 >= l.Mark-from; r.bad {
@@ -134,7 +134,8 @@ func (r *reader) ledger(offset int64) *Ledger {
 		case head&1 == 0:
 			r.bad = from < covered
 			if covered = from + r.number(math.MaxInt64-from); covered == from {
-				l.Copied = append(l.Copied, from)
+				_, second := l.Refused[from]
+				l.Refused[from] = second
 			} else {
 				l.ranges = append(l.ranges, span{from, covered})
 			}

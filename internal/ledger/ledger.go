@@ -23,12 +23,15 @@ func Hash(key []byte) uint64 { return xxhash.Sum64(key) }
 type Ledger struct {
 	Mark int64
 
-	// Copied are the unfinished messages whose moved copy is stored, ascending.
-	Copied []int64
+	Refused Refused
 
 	keys   map[uint32]int64
 	ranges []span // ascending
 }
+
+// Refused has the offsets of the unfinished messages for which the broker refused a
+// write. It is true for one whose copy is stored, and whose notification is not.
+type Refused map[int64]bool
 
 type span struct{ from, to int64 }
 
@@ -71,12 +74,12 @@ type Progress struct {
 	Position   int64                // of the next message to read
 	Unfinished iter.Seq[Unfinished] // ascending, and all below Position
 	Inherited  *Ledger              // for what lies beyond Position
-	Copied     []int64              // as in Ledger, wherever Position is
+	Refused    Refused              // wherever Position is
 	Guard      Guard
 }
 
-// item is a key from an offset on, or a range. An empty range marks the message
-// at its offset as copied.
+// item is a key from an offset on, or a range. An empty range says that a write was
+// refused for the message at its offset, and a second one that its copy is stored.
 type item struct {
 	span
 	keyed bool
@@ -121,12 +124,19 @@ func (p *Progress) items(most int) (items []item, mark int64) {
 	return items, p.Position
 }
 
-// withCopied adds an empty range for each of the offsets. It raises the mark past
-// the last of them, and then calls all that lies above the old mark unfinished.
-func withCopied(items []item, mark int64, offsets []int64) ([]item, int64) {
-	if len(offsets) == 0 {
+// withRefused adds the empty ranges for refused. It raises the mark past the last of
+// them, and then calls all that lies above the old mark unfinished.
+func withRefused(items []item, mark int64, refused Refused) ([]item, int64) {
+	if len(refused) == 0 {
 		return items, mark
 	}
+	var offsets []int64
+	for offset, copied := range refused {
+		if offsets = append(offsets, offset); copied {
+			offsets = append(offsets, offset)
+		}
+	}
+	slices.Sort(offsets)
 	items = slices.DeleteFunc(items, func(it item) bool { return it.from >= mark })
 	for i := range items {
 		items[i].to = min(items[i].to, mark)

@@ -109,6 +109,42 @@ func TestFormat1(t *testing.T) {
 	})
 }
 
+func TestRefusedWritesAreKeptAndChangeNothingElse(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var unfinished []Unfinished
+		refused := make(Refused)
+		for o := range int64(40) {
+			if o == 0 || random.IntN(2) == 0 {
+				unfinished = append(unfinished, Unfinished{o, Holds(random.IntN(30) / 14), Hash(key(int(o % 7)))})
+				if random.IntN(4) == 0 {
+					refused[o] = random.IntN(2) == 0
+				}
+			}
+		}
+		p := Progress{Position: 40, Unfinished: slices.Values(unfinished)}
+		without, _ := Parse(Encode(p, 4096), 0)
+		p.Refused = refused
+		with, _ := Parse(Encode(p, 4096), 0)
+		for o := range int64(41) {
+			require.Equal(t, without.Finished(o, key(int(o%7))), with.Finished(o, key(int(o%7))), "seed %d, offset %d", seed, o)
+		}
+		if len(refused) > 0 {
+			require.Equal(t, refused, with.Refused, "seed %d", seed)
+		}
+	}
+}
+
+func TestRefusedWritesInFormat1(t *testing.T) {
+	const stored = "mulligan/1:CgAAAwAAAAAAAgQAAAEYyzH8"
+	refused := Refused{10: true, 12: false}
+	unfinished := []Unfinished{{10, HoldsPartition, 0}, {12, HoldsPartition, 0}}
+	assert.Equal(t, stored, Encode(Progress{Offset: 10, Position: 20, Unfinished: slices.Values(unfinished), Refused: refused}, 4096))
+	l, _ := Parse(stored, 10)
+	require.NotNil(t, l)
+	assert.Equal(t, refused, l.Refused)
+}
+
 func TestForeignDamagedAndMisplacedMetadataIsIgnored(t *testing.T) {
 	ignored := func(metadata string, offset int64) {
 		l, guard := Parse(metadata, offset)

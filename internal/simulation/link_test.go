@@ -11,6 +11,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/internal/history/record"
 	"github.com/mulligan/mulligan/internal/pace"
 )
 
@@ -161,7 +162,14 @@ func (w writer) Write(m broker.Message, r broker.Receipt) {
 
 // writeFault returns the judge of each try at a write to b.
 func (w *world) writeFault(b store) func(broker.Message) error {
-	return func(m broker.Message) error {
+	return func(m broker.Message) (err error) {
+		defer func() {
+			if _, short := m.Headers.Lookup(broker.HeaderMovedShort); short && errors.Is(err, broker.ErrTooLarge) {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.natures[record.ID(m)].noRoomForOrigin = true
+			}
+		}()
 		w.mu.Lock()
 		down := !w.calm && time.Now().Before(w.unwritable[m.Topic])
 		w.mu.Unlock()

@@ -17,6 +17,7 @@ type nature struct {
 	size   size
 
 	calls, releases int
+	noRoomForOrigin bool // a letter of it was refused even with the short header
 }
 
 // place is a piece of the user's code.

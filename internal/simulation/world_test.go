@@ -227,7 +227,8 @@ func (w *world) left() string {
 	return ""
 }
 
-// stored reports whether topic has a letter of this message that names its origin.
+// stored reports whether topic has a letter of this message that names its origin,
+// or that had no room for that.
 func (w *world) stored(topic string, id int) bool {
 	b := w.broker
 	topic, away := strings.CutPrefix(topic, via+":")
@@ -236,6 +237,6 @@ func (w *world) stored(topic string, id int) bool {
 	}
 	sources, retries := w.topics()
 	return slices.ContainsFunc(b.Messages(topic), func(m broker.Message) bool {
-		return record.ID(m) == id && slices.Contains(slices.Concat(sources, retries), m.Origin().Topic)
+		return record.ID(m) == id && (slices.Contains(slices.Concat(sources, retries), m.Origin().Topic) || w.natures[id].noRoomForOrigin)
 	})
 }

@@ -61,3 +61,54 @@ func TestARetryCopyRunsOnlyInTheGroupThatMovedIt(t *testing.T) {
 		assert.Equal(t, s.orders, calls[0].Topic)
 	})
 }
+
+func TestACopyThatWasWrittenAgainBeforeRetentionRunsOnceWhenDue(t *testing.T) {
+	const wait = 8 * time.Second
+	bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+		s.configure(s.retry, "retention.ms", "6000")
+		ids := s.send(s.orders, "order")
+		w := s.start(writer, "-fail", ".", "-wait", wait.String(), "-stick-copies")
+		s.awaitSize(s.retry, 1)
+		failed := w.stop()[1].Time
+
+		w = s.start(current, "-stick-copies")
+		s.awaitSize(s.retry, 2)
+		s.configure(s.retry, "retention.ms", "-1") // or Kafka could delete it while the next worker starts
+		w.stop()
+
+		calls := s.start(reader).finish()
+		require.Len(t, calls, 1)
+		assert.Equal(t, s.handledCopy(ids[0], calls[0].Time), calls[0])
+		assert.GreaterOrEqual(t, calls[0].Time.Sub(failed), wait)
+	})
+}
+
+func TestACopyThatWasTakenOverRunsOnceInItsNewGroup(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+		ids := s.send(s.orders, "order")
+		w := s.start(writer, "-fail", ".", "-wait", wait.String(), "-stick-copies")
+		s.awaitSize(s.retry, 1)
+		failed := w.stop()[1].Time
+
+		renamed := s.name + ".payments"
+		commits, err := s.admin.FetchOffsets(t.Context(), s.group)
+		require.NoError(t, err)
+		require.NoError(t, s.admin.CommitAllOffsets(t.Context(), renamed, commits.Offsets()))
+		w = s.startIn(renamed, current, "-former", s.group, "-stick-copies")
+		s.awaitSize(s.retry, 2)
+		w.stop()
+
+		// A rollback may keep the new name, or go back to the old one.
+		for _, w := range []*worker{s.startIn(renamed, reader), s.start(reader)} {
+			calls := w.finish()
+			require.Len(t, calls, 1, w.group)
+			assert.Equal(t, s.handledCopy(ids[0], calls[0].Time), calls[0], w.group)
+			assert.GreaterOrEqual(t, calls[0].Time.Sub(failed), wait, w.group)
+		}
+	})
+}
+
+// handledCopy is the call that handles the first retry copy of "order".
+func (s *service) handledCopy(identity string, at time.Time) call {
+	return call{Route: "orders", Topic: s.retry, Value: "order", Tenant: "acme", Identity: identity, Attempt: 3, Time: at, Handled: true}
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -46,7 +47,12 @@ func (s *service) run(v version, args ...string) string {
 // act runs an action, and returns how many letters it was done to.
 func (s *service) act(v version, args ...string) (done int) {
 	s.t.Helper()
-	for _, line := range decodeLines[struct{ Done int }](s.t, s.run(v, append(args, "--yes")...)) {
+	type planOrResult struct {
+		Warnings []string
+		Done     int
+	}
+	for _, line := range decodeLines[planOrResult](s.t, s.run(v, append(args, "--yes")...)) {
+		assert.NotContains(s.t, strings.Join(line.Warnings, "\n"), "journal", "the %s command cannot read all of the journal", v)
 		done += line.Done
 	}
 	return done

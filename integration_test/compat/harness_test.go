@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,6 +82,21 @@ func (s *service) createTopic(suffix string) string {
 	return topic
 }
 
+// configure changes one setting of a topic.
+func (s *service) configure(topic, name, value string) {
+	s.t.Helper()
+	altered, err := s.admin.AlterTopicConfigs(s.t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
+	require.NoError(s.t, err)
+	require.NoError(s.t, altered[0].Err)
+	s.await(func(c *assert.CollectT) {
+		topics, err := s.admin.DescribeTopicConfigs(s.t.Context(), topic)
+		require.NoError(c, err)
+		assert.True(c, slices.ContainsFunc(topics[0].Configs, func(setting kadm.Config) bool {
+			return setting.Key == name && setting.MaybeValue() == value
+		}), "%s has %s=%s", topic, name, value)
+	})
+}
+
 // await repeats check until it passes, and else ends the test.
 func (s *service) await(check func(c *assert.CollectT)) {
 	s.t.Helper()
@@ -98,9 +114,14 @@ func (s *service) send(topic string, values ...string) (identities []string) {
 			records[i].Key = []byte(key)
 		}
 	}
+	return s.produce(records...)
+}
+
+func (s *service) produce(records ...*kgo.Record) (identities []string) {
+	s.t.Helper()
 	require.NoError(s.t, s.client.ProduceSync(s.t.Context(), records...).FirstErr())
 	for _, r := range records {
-		identities = append(identities, fmt.Sprintf("%s/0/%d@%d", topic, r.Offset, r.Timestamp.UnixMilli()))
+		identities = append(identities, fmt.Sprintf("%s/0/%d@%d", r.Topic, r.Offset, r.Timestamp.UnixMilli()))
 	}
 	return identities
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -30,6 +29,7 @@ type worker struct {
 	group  string
 	cmd    *exec.Cmd
 	output string // the file of its calls
+	log    string // the file of its log
 	exited chan struct{}
 }
 
@@ -41,13 +41,10 @@ func (s *service) start(v version, flags ...string) *worker {
 
 func (s *service) startIn(group string, v version, flags ...string) *worker {
 	s.t.Helper()
-	w := &worker{service: s, group: group, output: filepath.Join(s.t.TempDir(), "calls"), exited: make(chan struct{})}
-	output, err := os.Create(w.output)
-	require.NoError(s.t, err)
-	defer output.Close()
-	var log strings.Builder
+	output, log := s.createFile(), s.createFile()
+	w := &worker{service: s, group: group, output: output.Name(), log: log.Name(), exited: make(chan struct{})}
 	w.cmd = exec.CommandContext(s.t.Context(), v.program("worker"), append([]string{"-brokers", brokers, "-name", s.name, "-group", group}, flags...)...)
-	w.cmd.Stdout, w.cmd.Stderr = output, &log
+	w.cmd.Stdout, w.cmd.Stderr = output, log
 	require.NoError(s.t, w.cmd.Start())
 	go func() {
 		defer close(w.exited)
@@ -55,17 +52,29 @@ func (s *service) startIn(group string, v version, flags ...string) *worker {
 	}()
 	s.t.Cleanup(func() {
 		if <-w.exited; s.t.Failed() {
-			s.t.Logf("the %s worker of %s with %q logged:\n%s", v, group, flags, &log)
+			s.t.Logf("the %s worker of %s with %q logged:\n%s", v, group, flags, readFile(s.t, w.log))
 		}
 	})
 	return w
 }
 
+func (s *service) createFile() *os.File {
+	s.t.Helper()
+	file, err := os.CreateTemp(s.t.TempDir(), "")
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { file.Close() })
+	return file
+}
+
+func readFile(t require.TestingT, name string) string {
+	text, err := os.ReadFile(name)
+	require.NoError(t, err)
+	return string(text)
+}
+
 // calls returns the calls so far.
 func (w *worker) calls(t require.TestingT) []call {
-	output, err := os.ReadFile(w.output)
-	require.NoError(t, err)
-	return decodeLines[call](t, string(output))
+	return decodeLines[call](t, readFile(t, w.output))
 }
 
 // decodeLines reads one JSON value from each line that is complete.

@@ -1,6 +1,8 @@
 package compat_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,5 +35,36 @@ func TestTheJournalKeepsEachLettersState(t *testing.T) {
 		assert.Equal(t, 3, s.act(reader, "redrive"))
 		assert.Equal(t, 0, s.act(writer, "redrive"))
 		assert.Equal(t, []string{"a", "b", "d", "c", "e", "f"}, handled(w.finish()))
+	})
+}
+
+func TestARedrivenLetterThatWasRestoredIsOpen(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+		w := s.deadLetters(writer, "a", "b")
+		require.Equal(t, 2, s.act(writer, "redrive"))
+		require.Equal(t, 1, s.act(current, "restore", "--at", "0/1", "--state", "redriven"))
+
+		assert.Equal(t, []string{"redriven", "open"}, s.states(reader))
+		assert.Equal(t, 1, s.act(reader, "redrive"))
+		assert.Equal(t, []string{"a", "b", "b"}, handled(w.finish()))
+		assert.Equal(t, []string{"redriven", "redriven"}, s.states(writer))
+	})
+}
+
+// A run of the working tree that is killed leaves its lease in the journal.
+func TestARedriveThatWasKilledIsFinishedByTheOtherVersion(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+		values := strings.Split("abcdefghijklmnopqrstuvwxyz", "")
+		w := s.deadLetters(writer, values...)
+		slow := s.command(writer, "redrive", "--yes", "--rate", "1")
+		require.NoError(t, slow.Start())
+		w.awaitCalls(2)
+		require.NoError(t, slow.Process.Kill())
+		require.ErrorContains(t, slow.Wait(), "killed")
+
+		assert.Less(t, s.act(reader, "redrive"), len(values), "the journal has at least the first letter")
+
+		assert.Subset(t, handled(w.finish()), values)
+		assert.Equal(t, slices.Repeat([]string{"redriven"}, len(values)), s.states(writer))
 	})
 }

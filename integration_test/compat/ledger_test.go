@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
 )
 
 // The release may ignore newer commit metadata, and so repeat work. These tests
@@ -73,4 +75,50 @@ func TestTheCrashGuardCountsTheOtherVersionsCrashes(t *testing.T) {
 			t.Logf("a rollback costs %d more crashes", crashes-1)
 		}
 	})
+}
+
+// The working tree marks such a message in the ledger with empty ranges: one if its
+// letter was refused, and two if the letter is stored and its notification was refused.
+func TestAMessageWhoseWriteWasRefusedIsNotPassedOver(t *testing.T) {
+	for refusing, lettersStored := range map[string]int64{"dlq": 0, "notifications": 1} {
+		for _, order := range []string{"partition", "key", "none"} {
+			t.Run(refusing+",order="+order, func(t *testing.T) {
+				flags := []string{"-order", order, "-reject", "declined", "-notify"}
+				bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+					notifications := s.createTopic("notifications")
+					s.configure(s.name+"."+refusing, "max.message.bytes", "64") // no record is that small
+					s.send(s.orders, "ana:before", "bo:declined", "bo:behind", "cy:after")
+					// A second letter from the second run would show that the ledger has no mark.
+					calls := s.runUntilRefused(writer, flags...)
+					if writer == current {
+						calls = append(calls, s.runUntilRefused(writer, flags...)...)
+					}
+					require.Equal(t, lettersStored, s.size(t, s.dlq))
+					s.configure(s.name+"."+refusing, "max.message.bytes", "1000000")
+
+					calls = append(calls, s.start(reader, flags...).finish()...)
+
+					assert.Subset(t, handled(calls), []string{"ana:before", "bo:behind", "cy:after"})
+					assert.Positive(t, s.size(t, s.dlq), "letters")
+					assert.EqualValues(t, 1, s.size(t, notifications), "notifications")
+					if reader == released && s.size(t, s.dlq) > 1 {
+						t.Log("a rollback writes the letter again")
+					}
+				})
+			})
+		}
+	}
+}
+
+// runUntilRefused runs a worker until the broker refuses one of its writes as too
+// large, and returns its calls. The release then ends by itself.
+func (s *service) runUntilRefused(v version, flags ...string) []call {
+	s.t.Helper()
+	w := s.start(v, flags...)
+	s.await(func(c *assert.CollectT) { assert.Contains(c, readFile(c, w.log), broker.ErrTooLarge.Error()) })
+	if v == current {
+		return w.stop()
+	}
+	require.Equal(s.t, 1, w.exitCode(), "the worker's exit code")
+	return w.calls(s.t)
 }

@@ -1,6 +1,7 @@
 package compat_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,33 @@ func TestAMessageThatFailsAfterARedriveKeepsItsHistory(t *testing.T) {
 				MessageID: ids[0], Attempts: 1, Redrives: 1, Damage: []string{}, Origin: origin{s.orders, 0},
 			}, letters[1], v)
 			assert.Equal(t, []action{{Action: "redrive", By: "ana"}}, s.actions(v, "0/1"), v)
+		}
+	})
+}
+
+func TestATransformedLetterKeepsItsMarkThroughTheRelease(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *service, writer, reader version) {
+		ids := s.send(s.orders, "secret")
+		s.start(writer, "-reject", ".", "-mask").finish()
+
+		// The release neither writes the mark nor reads it, so nothing is refused here.
+		w := s.start(reader, "-reject", ".")
+		s.awaitMember(s.group)
+		require.Equal(t, 1, s.act(reader, "redrive"))
+		w.finish()
+
+		letters := s.letters(reader)
+		require.Len(t, letters, 2)
+		for i, got := range letters {
+			assert.Equal(t, letter{
+				State: []string{"redriven", "open"}[i], Format: "mulligan", Group: s.group, Error: "the card was declined", Value: "****",
+				MessageID: ids[0], Attempts: 1, Redrives: i, Damage: []string{}, Origin: origin{s.orders, 0},
+			}, got)
+		}
+		if writer == current {
+			output, err := s.command(current, "redrive", "--yes").CombinedOutput()
+			assert.EqualError(t, err, "exit status 4", "the second letter must be refused:\n%s", output)
+			assert.Contains(t, strings.ToLower(string(output)), "transform")
 		}
 	})
 }

@@ -31,6 +31,8 @@ var (
 	order   = flag.String("order", "partition", "partition, key or none")
 	guard   = flag.Bool("guard", false, "turn the crash guard on")
 	wait    = flag.Duration("wait", 0, "how long a copy waits in the retry topic")
+	mask    = flag.Bool("mask", false, "replace each dead letter's value with stars")
+	notify  = flag.Bool("notify", false, "with each dead letter, write to NAME.notifications")
 
 	// A message whose value matches none of these is handled.
 	failing   = pattern("fail", "values that are retried once in place, twice by the retry topic, and then dead-lettered")
@@ -87,14 +89,32 @@ func handler(route string) consumer.Handler {
 	}
 }
 
+func deadLetterPolicy() errorpolicy.Policy {
+	policy := errorpolicy.MoveMessage(topic("dlq"))
+	if *mask {
+		policy = policy.Transform(func(_ errorpolicy.Failure, m broker.Message) (broker.Message, error) {
+			m.Value = []byte("****")
+			return m, nil
+		})
+	}
+	if *notify {
+		policy = policy.Publish(topic("notifications"), func(context.Context, errorpolicy.Failure) (*broker.Message, error) {
+			return &broker.Message{Value: []byte("an order has failed")}, nil
+		})
+	}
+	return policy
+}
+
 // route gives every worker the same steps, since counts hold only for the same chain.
 func route(name string, first ...errorpolicy.Policy) consumer.Route {
+	// A Fixed wait that is longer than the topic's retention would be refused at start.
+	backoff := errorpolicy.BackoffFunc(func(int) time.Duration { return *wait })
 	return consumer.Route{Topics: []string{topic(name)}, Handler: handler(name), OnError: errorpolicy.Chain(append(first,
 		errorpolicy.Retry().ApplyTo(errorpolicy.Is(errStuck)).Backoff(errorpolicy.Fixed(time.Hour)),
 		errorpolicy.Retry().ApplyTo(errorpolicy.Is(errFailed)).MaxFailedAttempts(1).Backoff(errorpolicy.Fixed(0)),
 		errorpolicy.MoveMessage(topic("retry")).ApplyTo(errorpolicy.Is(errFailed)).MaxFailedAttempts(2).
-			RetryAfter(errorpolicy.Fixed(*wait)).OutOfOrder(),
-		errorpolicy.MoveMessage(topic("dlq")),
+			RetryAfter(backoff).OutOfOrder(),
+		deadLetterPolicy(),
 	)...)}
 }
 
@@ -104,7 +124,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer b.Close()
-	c, err := consumer.New(b, consumer.Config{
+	cfg := consumer.Config{
 		Group: *group,
 		Routes: []consumer.Route{
 			route("orders", errorpolicy.MoveMessage(topic("refunds")).ApplyTo(errorpolicy.Is(errForward)).MaxFailedAttempts(1)),
@@ -113,7 +133,9 @@ func run(ctx context.Context) error {
 		Order:          map[string]consumer.Order{"partition": consumer.ByPartition, "key": consumer.ByKey, "none": consumer.Unordered}[*order],
 		CrashGuard:     *guard,
 		CommitInterval: 50 * time.Millisecond,
-	})
+	}
+	addNewSettings(&cfg)
+	c, err := consumer.New(b, cfg)
 	if err != nil {
 		return err
 	}

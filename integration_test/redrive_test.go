@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -144,16 +143,6 @@ func TestNoLaterCopyOfAKeyPassesOneThatKafkaRefuses(t *testing.T) {
 	assert.Equal(t, 2, s.size(orders))
 }
 
-// deleteBelow deletes the records of a topic's first partition that lie below an offset.
-func (s *scene) deleteBelow(topic string, offset int64) {
-	s.t.Helper()
-	var offsets kadm.Offsets
-	offsets.AddOffset(topic, 0, offset, -1)
-	deleted, err := s.admin.DeleteRecords(s.ctx(), offsets)
-	require.NoError(s.t, err)
-	require.NoError(s.t, deleted.Error())
-}
-
 func TestATrimmedJournalIsNoticedUnlessItsLettersAreGoneToo(t *testing.T) {
 	s := newCommandScene(t)
 	orders, dead := s.topic("orders", 1), s.topic("dead", 1)
@@ -162,13 +151,13 @@ func TestATrimmedJournalIsNoticedUnlessItsLettersAreGoneToo(t *testing.T) {
 		s.produce(dead, &kgo.Record{Headers: []kgo.RecordHeader{{Key: "x-source-topic", Value: []byte(orders)}}})
 	}
 	s.dlq(dead, "redrive", "--yes", "--limit", "20")
-	s.deleteBelow(journal, int64(s.size(journal))-1)
+	s.truncate(journal, int64(s.size(journal))-1)
 
 	assert.Regexp(t, "(?s)To redrive: 5 letters.*Refused: 20, .* oldest records were deleted", s.refused(dead, "--dry-run"))
 	_, printed := s.begin(dead, "summary").end()
 	assert.Contains(t, printed, "may count as open")
 
-	s.deleteBelow(dead, 20)
+	s.truncate(dead, 20)
 	assert.NotContains(t, s.dlq(dead, "redrive", "--yes"), "deleted")
 	assert.Equal(t, 25, s.size(orders))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/identity"
 )
 
 // running is a command that was started.
@@ -160,4 +161,26 @@ func TestATrimmedJournalIsNoticedUnlessItsLettersAreGoneToo(t *testing.T) {
 	s.truncate(dead, 20)
 	assert.NotContains(t, s.dlq(dead, "redrive", "--yes"), "deleted")
 	assert.Equal(t, 25, s.size(orders))
+}
+
+func TestALetterWithNoRoomForHeadersIsRedrivenToItsGroup(t *testing.T) {
+	s := newCommandScene(t)
+	orders, dead, shipping := s.topic("orders", 1, "max.message.bytes=10000"), s.topic("dead", 1, "max.message.bytes=10000"), s.as("shipping")
+	var fixed atomic.Bool
+	bills, parcels := s.handler(func(call) error { return declineIf(!fixed.Load()) }), s.succeeding()
+	s.start(orders, bills, errorpolicy.MoveMessage(dead))
+	shipping.start(orders, parcels, errorpolicy.MoveMessage(dead))
+	s.produce(orders, &kgo.Record{Key: []byte("k"), Value: noise(10000 - 70 - 200)}) // a batch of one record adds 70 bytes
+	s.awaitCommit(orders, 1)
+	require.Len(t, s.only(dead).Headers, 1)
+	fixed.Store(true)
+
+	assert.Contains(t, s.dlq(dead, "redrive", "--yes"), "1 to "+orders+", addressed to "+s.group)
+
+	s.awaitCommit(orders, 2)
+	shipping.awaitCommit(orders, 2)
+	calls := bills.calls()
+	require.Len(t, calls, 2)
+	assert.Equal(t, identity.Of(calls[0].Message), identity.Of(calls[1].Message))
+	assert.Len(t, parcels.calls(), 1)
 }

@@ -38,6 +38,8 @@ func (s *scene) deadLetters(n int) (orders, dead string) {
 }
 
 func TestARedriveThatIsCutShortResumes(t *testing.T) {
+	program(t, "../cmd/mulligan") // while the test still runs alone
+	t.Parallel()                  // the run after the kill waits 30 s for the lease
 	const letters = 40_000
 	for signal, want := range map[os.Signal]struct{ exit, mostRepeats int }{
 		os.Interrupt: {130, 0},

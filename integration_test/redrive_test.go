@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -92,16 +93,24 @@ func TestAGroupThatHasLeftItsOriginIsRefused(t *testing.T) {
 func TestOfTwoRedrivesAtOnceTheSecondNamesTheFirst(t *testing.T) {
 	s := newCommandScene(t)
 	orders, dead := s.deadLetters(700)
-	ana, bob := s.begin(dead, "redrive", "--yes", "--rate", "300", "--by", "ana"), s.begin(dead, "redrive", "--yes", "--rate", "300", "--by", "bob")
-	anaExit, anaPrinted := ana.end()
-	bobExit, bobPrinted := bob.end()
-
-	require.ElementsMatch(t, []int{0, 6}, []int{anaExit, bobExit}, "%s%s", anaPrinted, bobPrinted)
-	if anaExit == 0 {
-		assert.Regexp(t, `"ana" began at .* is still running`, bobPrinted)
-	} else {
-		assert.Regexp(t, `"bob" began at .* is still running`, anaPrinted)
+	runs, ended := make(map[string]*running), make(chan string, 2)
+	for _, by := range []string{"ana", "bob"} {
+		run := s.begin(dead, "redrive", "--yes", "--rate", "5", "--by", by)
+		runs[by] = run
+		go func() {
+			run.end()
+			ended <- by
+		}()
 	}
+
+	second := receive(t, ended, "one run to be refused")
+	first := map[string]string{"ana": "bob", "bob": "ana"}[second]
+	assert.Equal(t, 6, runs[second].ProcessState.ExitCode())
+	assert.Regexp(t, `"`+first+`" began at .* is still running`, runs[second].printed.String())
+
+	require.NoError(t, runs[first].Process.Signal(os.Interrupt))
+	receive(t, ended, "the other to stop")
+	s.dlq(dead, "redrive", "--yes")
 	assert.Equal(t, 1400, s.size(orders))
 }
 

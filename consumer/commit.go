@@ -132,10 +132,10 @@ func (p *partition) progress() broker.Commit {
 		return broker.Commit{Claim: p.index, Offset: offset}
 	}
 	maps.DeleteFunc(p.refused, func(at int64, _ bool) bool { return at < offset })
-	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(
-		ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Refused: p.refused, Guard: p.guard},
-		int(p.g.ledgerBytes.Load()),
-	)}
+	progress := ledger.Progress{Offset: offset, Position: p.position, Unfinished: p.unfinished, Inherited: p.inherited, Refused: p.refused, Guard: p.guard}
+	limit := int(p.g.ledgerBytes.Load())
+	p.ledgerFull = p.searching() && ledger.Overflows(progress, limit)
+	return broker.Commit{Claim: p.index, Offset: offset, Metadata: ledger.Encode(progress, limit)}
 }
 
 // unfinished yields the entries for the ledger. A message whose copy is not yet

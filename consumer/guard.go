@@ -59,6 +59,11 @@ func (c *careful) enter(ctx context.Context, suspect bool) bool {
 	return true
 }
 
+// searching reports whether the guard is looking for the cause of this partition's
+// crashes. The partition then reads one message at a time, and no further than its
+// ledger can record: each crash would undo that work, and the commit might never move.
+func (p *partition) searching() bool { return p.crashed && p.g.careful.on.Load() }
+
 // suspects reports whether d may have caused the partition's crashes, and must be
 // noted even if the careful time has ended: it may have spent that time waiting
 // for a retry, or behind one. It needs no lock in the worker that runs d.

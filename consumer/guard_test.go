@@ -150,6 +150,24 @@ func TestEachOfARunOfKillersIsMovedOnce(t *testing.T) {
 	})
 }
 
+func TestKillersBeyondAFullLedgerDoNotKeepTheCommitFromMoving(t *testing.T) {
+	var p process
+	cfg := config(func(_ context.Context, m broker.Message) error {
+		if n := number(m.Value); n < 200 && n%2 == 0 && m.Attempt() == 1 {
+			return errA
+		}
+		return p.work(func(m broker.Message) bool { return number(m.Value) >= 200 }, m)
+	}, retry(1).Backoff(fixed(4*time.Second)), move("D"))
+	cfg.Order, cfg.CrashGuard, cfg.LedgerBytes = consumer.ByKey, true, 256
+	consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+		p.kit = k
+		k.Broker.Append("T", keyed(212, 212)...)
+		p.supervise(t)
+		assert.Equal(t, 200, p.count())
+		assert.Subset(t, valuesOf(k.Broker.Messages("D")), numbers(212)[200:])
+	})
+}
+
 func TestAPauseHoldsBackACallWhoseNoteIsBeingCommitted(t *testing.T) {
 	var h spy
 	var pause atomic.Pointer[func()]

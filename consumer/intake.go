@@ -74,7 +74,7 @@ func (p *partition) worthReading() bool {
 // readable reports whether the next fetched message may be read.
 func (p *partition) readable() bool {
 	last := p.entries.LastOfWhole()
-	return len(p.chunks) > 0 && !p.full && !p.unguarded && (last == nil || last.Value.batch.openTo(last))
+	return len(p.chunks) > 0 && !p.full && !p.unguarded && !p.ledgerFull && (last == nil || last.Value.batch.openTo(last))
 }
 
 // read adds the next fetched message to its lane, and returns it with the entry

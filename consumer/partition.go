@@ -71,13 +71,14 @@ type partition struct {
 	chores  lanes.Queue[delivery] // for the chain, which needs no leave from the gate
 	buffer
 
-	committed int64
-	inherited *ledger.Ledger // from the last owner
-	refused   ledger.Refused
-	guard     ledger.Guard
-	crashed   bool  // its last owners ended uncleanly, so the guard is looking for the cause
-	unguarded bool  // the guard's mark is not stored yet, so nothing may run
-	carefulTo int64 // the guard is careful below this offset
+	committed  int64
+	inherited  *ledger.Ledger // from the last owner
+	refused    ledger.Refused
+	guard      ledger.Guard
+	crashed    bool  // its last owners ended uncleanly, so the guard is looking for the cause
+	ledgerFull bool  // while the guard is searching
+	unguarded  bool  // the guard's mark is not stored yet, so nothing may run
+	carefulTo  int64 // the guard is careful below this offset
 	batching
 	atGate atomic.Int32 // messages that a worker holds and may not run yet
 
@@ -161,7 +162,7 @@ func (p *partition) event(kind EventKind, offset int64) *Event {
 
 // mayCall reports whether one more worker may take a message.
 func (p *partition) mayCall() bool {
-	return p.calls < p.maxCalls && (!p.outage() || p.calls < p.outageCalls && p.rest == nil) && p.g.live.Err() == nil
+	return p.calls < p.maxCalls && (p.calls == 0 || !p.searching()) && (!p.outage() || p.calls < p.outageCalls && p.rest == nil) && p.g.live.Err() == nil
 }
 
 // schedule asks for one more worker, if there is something for it to do.

@@ -16,6 +16,10 @@ const (
 	MinBytes = 256
 
 	crcSize = 4
+
+	// guardRoom is kept for the guard's notes, so that a new suspect does not push an
+	// item out. That would undo finished work at the very moment of a crash.
+	guardRoom = 3 + 5*maxSuspects
 )
 
 var text = base64.RawURLEncoding
@@ -24,10 +28,25 @@ var text = base64.RawURLEncoding
 // MinBytes or more. What does not fit lowers the mark. With nothing to tell it
 // returns "".
 func Encode(p Progress, limit int) string {
-	b := binary.AppendUvarint(nil, uint64(p.Offset))
-	b = appendGuard(b, p.Offset, p.Guard)
+	metadata, _ := encode(p, limit)
+	return metadata
+}
 
-	room := text.DecodedLen(limit-len(prefix)) - len(b) - binary.MaxVarintLen64 - crcSize
+// Overflows reports whether limit is too small for what p tells of the messages
+// that have been read.
+func Overflows(p Progress, limit int) bool {
+	_, overflows := encode(p, limit)
+	return overflows
+}
+
+func encode(p Progress, limit int) (metadata string, overflows bool) {
+	b := binary.AppendUvarint(nil, uint64(p.Offset))
+	head := len(b)
+	if b = appendGuard(b, p.Offset, p.Guard); p.Guard.Open {
+		head += guardRoom
+	}
+
+	room := text.DecodedLen(limit-len(prefix)) - max(head, len(b)) - binary.MaxVarintLen64 - crcSize
 	items, mark := p.items(room / 2)
 	items, mark = withRefused(items, mark, p.Refused)
 	var list []byte
@@ -40,6 +59,7 @@ func Encode(p Progress, limit int) string {
 		if len(longer) > room {
 			// Those that share its offset go too: none may start at the mark.
 			mark, list, last = it.from, nil, p.Offset
+			overflows = it.from < p.Position
 			for _, it := range items[:i] {
 				if it.from < mark {
 					list, last = appendItem(list, it, last), it.from
@@ -50,10 +70,10 @@ func Encode(p Progress, limit int) string {
 		list, last = longer, it.from
 	}
 	if mark == p.Offset && p.Guard.isZero() {
-		return ""
+		return "", overflows
 	}
 	b = append(binary.AppendUvarint(b, uint64(mark-p.Offset)), list...)
-	return prefix + text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b)))
+	return prefix + text.EncodeToString(binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))), overflows
 }
 
 func appendGuard(b []byte, offset int64, g Guard) []byte {

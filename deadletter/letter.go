@@ -11,6 +11,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/errortext"
+	"github.com/mulligan/mulligan/internal/secret"
 )
 
 // Letter is one record of a dead-letter topic, and what its headers tell. What
@@ -81,7 +82,7 @@ type CauseID uint64
 
 func causeOf(l *Letter, scratch *[]byte) CauseID {
 	typed := append(append((*scratch)[:0], clip(l.ErrorType, maxName)...), 0)
-	*scratch = errortext.AppendPattern(typed, l.Error, text(l.Message.Key))
+	*scratch = errortext.AppendPattern(typed, secret.MaskURLs(l.Error), text(l.Message.Key))
 	return CauseID(xxhash.Sum64(*scratch) >> 16)
 }
 

@@ -119,7 +119,7 @@ func (j *dlqJob) completeCause(cmd *cobra.Command, _ []string, _ string) (ids []
 	}
 	var found deadletter.Summary
 	_ = topic.Scan(ctx, deadletter.Filter{}, nil, func(l *deadletter.Letter) error { // a part is of use too
-		found.Add(l)
+		found.Add(l.Masked())
 		return nil
 	})
 	for _, c := range found.Causes() {

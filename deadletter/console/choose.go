@@ -14,7 +14,7 @@ type choice func(*deadletter.Letter) bool
 // those that only chooses, unless that is nil, and those whose masked text f means.
 func (c *Console) resolve(ctx context.Context, f deadletter.Filter, only choice, progress deadletter.Progress) (deadletter.Filter, error) {
 	text, rest := splitSearch(f)
-	if only == nil && (c.cfg.Mask == nil || text == (search{}) && f.Causes == nil) {
+	if only == nil && text == (search{}) && (c.cfg.Mask == nil || f.Causes == nil) {
 		return f, nil
 	}
 	shown, places := text.filter(), []broker.Span{{}} // with no span at all, a filter chooses everything

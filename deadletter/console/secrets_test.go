@@ -49,3 +49,22 @@ func TestARedriveByCauseSendsTheSecretsWhole(t *testing.T) {
 		assert.Equal(t, "hunter", sent[0].Headers.Get("X-API-KEY"))
 	})
 }
+
+func TestAnActionChoosesByTheMaskedText(t *testing.T) {
+	for search, sent := range map[string]int{"hunter": 0, "***@db": 1} {
+		inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+			s.Append(dead, letterWithSecrets())
+			s.press(s.post(redriveAll+"&"+field("error", search)), "do=run")
+			assert.Len(t, s.Messages("orders"), sent, search)
+		})
+	}
+}
+
+func TestACauseTellsNothingOfAPassword(t *testing.T) {
+	inBubble(t, console.Config{}, func(t *testing.T, s *site) {
+		s.Append(dead, letter("a", "", "dial amqp://app:one!@mq"), letter("b", "", "dial amqp://app:two!@mq"))
+		cause := s.href(s.get(""), `cause-\w+`)
+		s.press(s.post(redriveAll+"&"+cause[1:]), "do=run")
+		assert.Len(t, s.Messages("orders"), 2)
+	})
+}

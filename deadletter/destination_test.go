@@ -2,6 +2,9 @@ package deadletter_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,4 +107,23 @@ func TestAPlanIsNotRunOnceItsDestinationWouldBeRefused(t *testing.T) {
 			assert.Len(s, s.b.Messages("T"), 3)
 		})
 	}
+}
+
+// unreadableSettings is a broker that does not let this client read a topic's settings.
+type unreadableSettings struct{ *memory.Broker }
+
+func (unreadableSettings) IsCompacted(context.Context, string) (bool, error) {
+	return false, fmt.Errorf("%w: allow this client DescribeConfigs", errors.ErrUnsupported)
+}
+
+func TestADestinationThatMayBeCompactedIsRefusedUnlessForced(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.failInBilling(3)
+		s.open(unreadableSettings{s.b})
+		s.assertRefused(redriveAll, 3, "allow this client DescribeConfigs")
+		s.assertRefused(deadletter.Request{Action: deadletter.Redrive, To: "T", Close: true}, 3, `"T" may be compacted`)
+
+		assert.Contains(s, strings.Join(s.plan(forceAll).Warnings, "\n"), `if "T" is compacted`)
+		assert.Equal(s, 3, s.do(forceAll).Done)
+	})
 }

@@ -29,8 +29,8 @@ type Request struct {
 	// Note is kept in the journal. It has at most 1,000 bytes.
 	Note string
 
-	// To sends the copies to this topic, addressed to nobody. By default each goes
-	// to its origin, addressed to the group that failed.
+	// To sends the copies to this topic, for every group that reads it. By default
+	// each goes to its origin, for the group that failed.
 	//
 	// A letter stays open unless its group reads this topic, so a trial closes
 	// nothing. Another redrive to this topic leaves it out, unless Filter.States
@@ -44,8 +44,9 @@ type Request struct {
 	Rate float64
 
 	// Force also sends the letters that were redriven Config.MaxRedrives times, that
-	// a Transform changed, whose group no longer reads their origin, or whose
-	// entries the journal may have lost. Nothing is sent to a compacted topic.
+	// a Transform changed, whose group no longer reads their origin, whose entries
+	// the journal may have lost, or whose destination cannot be checked for
+	// compaction. Nothing is sent to a topic that is known to be compacted.
 	Force bool
 
 	// OnWait, if set, is called when Run begins to wait for another run.

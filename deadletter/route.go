@@ -78,6 +78,10 @@ func (r *router) judge(ctx context.Context, p path) (found route, err error) {
 		found.refusal = fmt.Sprintf("%q is compacted, so the copy would replace a newer value of its key; "+
 			"name as the destination a topic that is not compacted and that its group reads, such as its retry topic", p.topic)
 		return found, nil
+	case t.compactedErr != nil && !r.request.Force:
+		found.refusal = fmt.Sprintf("%q may be compacted, and the copy would then replace a newer value of its key; "+
+			"force it if you know that it is not. The check failed: %v", p.topic, t.compactedErr)
+		return found, nil
 	case r.request.Close:
 		return found, nil
 	}

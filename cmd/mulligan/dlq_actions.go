@@ -40,7 +40,7 @@ a test topic closes nothing.
 
 It shows what it would do, and asks. If it is cut short, run it again.`,
 	}
-	textFlag(cmd, &a.request.To, "to", "send the copies to this `topic`, addressed to nobody")
+	textFlag(cmd, &a.request.To, "to", "send the copies to this `topic`, for every group that reads it")
 	cmd.Flags().BoolVar(&a.request.Close, "close", false, "with --to: mark the letters as redriven even if their group does not read that topic")
 	valueFlag(cmd, "rate", "send at most `n` copies a second (default no limit)", func(text string) error {
 		rate, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 64)
@@ -50,7 +50,7 @@ It shows what it would do, and asks. If it is cut short, run it again.`,
 		return nil
 	})
 	countFlag(cmd, &a.source.config.MaxRedrives, "max-redrives", "refuse messages that were redriven `n` times (default 3)")
-	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send letters that were redriven too often or transformed, whose group is gone, or whose journal entries may be lost")
+	cmd.Flags().BoolVar(&a.request.Force, "force", false, "also send letters that were redriven too often or transformed, whose group is gone, whose journal entries may be lost, or whose destination cannot be checked for compaction")
 	a.filters.registerState(cmd)
 	a.attachAction(cmd, deadletter.Redrive)
 	a.source.registerVia(cmd)

@@ -29,6 +29,7 @@ const (
 type flight struct {
 	topic  *Topic
 	lease  *lease
+	sizes  *sizeGuard
 	copies broker.Writer
 	room   *semaphore.Weighted
 	stop   context.CancelCauseFunc
@@ -50,6 +51,7 @@ type flight struct {
 // outgoing is the copy of a letter.
 type outgoing struct {
 	broker.Message
+	key        keyID // 0 if it has none
 	partition  int
 	leavesOpen bool
 	probe      *probe // nil if its size is known to fit
@@ -80,7 +82,8 @@ func (f *flight) add(ctx context.Context, letter *broker.Message, out *outgoing)
 	c := &copyReceipt{flight: f, weight: maxBytesInFlight / maxInFlight}
 	c.letter = pick{milli: letter.Time.UnixMilli(), offset: letter.Offset, partition: int32(letter.Partition)}
 	if out != nil {
-		c.weight, c.leavesOpen, c.probe = min(max(c.weight, int64(out.Size())), maxBytesInFlight), out.leavesOpen, out.probe
+		c.weight = min(max(c.weight, int64(out.Size())), maxBytesInFlight)
+		c.key, c.leavesOpen, c.probe = out.key, out.leavesOpen, out.probe
 	}
 	if ctx.Err() != nil || !f.room.TryAcquire(c.weight) && f.room.Acquire(ctx, c.weight) != nil {
 		return context.Cause(ctx)
@@ -107,6 +110,7 @@ func (f *flight) add(ctx context.Context, letter *broker.Message, out *outgoing)
 type copyReceipt struct {
 	*flight
 	letter     pick
+	key        keyID
 	weight     int64
 	probe      *probe
 	leavesOpen bool
@@ -140,7 +144,9 @@ func (c *copyReceipt) Done(err error) {
 		f.release(1, c.weight)
 	default:
 		err = fmt.Errorf("the copy of %v: %w", broker.Position{Topic: f.topic.cfg.Topic, Partition: int(c.letter.partition), Offset: c.letter.offset}, err)
-		if f.fail(err); !errors.Is(err, broker.ErrTooLarge) {
+		if f.fail(err); errors.Is(err, broker.ErrInvalidMessage) {
+			f.sizes.holdBack(c.key)
+		} else if !errors.Is(err, broker.ErrTooLarge) {
 			f.stop(err) // the others would meet it too
 		}
 		f.result.Failed++

@@ -160,3 +160,22 @@ func TestNoLaterCopyOfAKeyPassesOneThatIsTooLarge(t *testing.T) {
 		assert.Zero(s, s.assertAllArrived(100))
 	})
 }
+
+func TestACopyThatIsInvalidHoldsBackOnlyItsKey(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.fill(70)
+		s.b.FailWrites(func(m broker.Message) error {
+			if m.Topic == "T" && string(m.Value) == "1" {
+				return broker.ErrInvalidMessage
+			}
+			return nil
+		})
+		result, err := s.plan(deadletter.Request{Action: deadletter.Redrive, Rate: 10}).Run(s.Context(), "ana", nil)
+		assert.ErrorIs(s, err, broker.ErrInvalidMessage)
+		assert.Equal(s, deadletter.Result{Done: 60, Failed: 1, HeldBack: 9}, result)
+
+		s.b.FailWrites(nil)
+		assert.Equal(s, deadletter.Result{Done: 10}, s.do(redriveAll))
+		assert.Zero(s, s.assertAllArrived(70))
+	})
+}

@@ -76,7 +76,6 @@ type runner struct {
 	*Plan
 	lease   *lease
 	flight  *flight
-	sizes   *sizeGuard
 	limiter *rate.Limiter // nil with no Rate
 	parser  *parser
 	stamper moveheader.Stamper
@@ -118,7 +117,7 @@ func (r *runner) prepare(ctx context.Context) error {
 	if err := newRouter(t, &r.Request).recheck(ctx, r.routes.all); err != nil {
 		return err
 	}
-	r.sizes = newSizeGuard(ctx, t.outlet(), r.Destinations)
+	r.flight.sizes = newSizeGuard(ctx, t.outlet(), r.Destinations)
 	if log, ok := t.outlet().(broker.Inspector); ok && r.Request.To != "" {
 		spans, err := log.Spans(ctx, r.Request.To)
 		if r.partitions = len(spans); err != nil {
@@ -158,7 +157,8 @@ func (r *runner) redrive(ctx context.Context, l *Letter) error {
 	key := keyOf(via.topic, m.Key)
 	out := outgoing{Message: r.copyOf(l, via), partition: r.partitionOf(l, key, via), leavesOpen: via.leavesOpen}
 	if m.Key != nil {
-		if admitted, err := r.sizes.admit(ctx, key, &out); err != nil {
+		out.key = key
+		if admitted, err := r.flight.sizes.admit(ctx, &out); err != nil {
 			return err
 		} else if !admitted {
 			r.heldBack++

@@ -58,7 +58,8 @@ func newSizeGuard(ctx context.Context, outlet broker.Broker, destinations []Dest
 
 // admit waits until out may be sent, and gives it a probe if it needs one. It
 // returns false if an earlier copy of its key was refused.
-func (g *sizeGuard) admit(ctx context.Context, key keyID, out *outgoing) (bool, error) {
+func (g *sizeGuard) admit(ctx context.Context, out *outgoing) (bool, error) {
+	key := out.key
 	g.mu.Lock()
 	earlier := g.probes[key]
 	g.mu.Unlock()
@@ -78,11 +79,24 @@ func (g *sizeGuard) admit(ctx context.Context, key keyID, out *outgoing) (bool, 
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.probes[key] != nil { // it was held back just now
+		return false, nil
+	}
 	if largest := g.accepted[out.Topic]; s.widen(largest) != largest {
 		out.probe = &probe{guard: g, key: key, topic: out.Topic, size: s, ended: make(chan struct{})}
 		g.probes[key] = out.probe
 	}
 	return true, nil
+}
+
+// holdBack keeps a key's further copies from being sent. It is for a refusal that no
+// size foretold, so copies that were already sent may have passed the refused one.
+func (g *sizeGuard) holdBack(key keyID) {
+	refused := &probe{ended: make(chan struct{})}
+	close(refused.ended)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probes[key] = refused
 }
 
 func (s size) widen(other size) size {
@@ -93,7 +107,7 @@ func (p *probe) end(stored, shortened bool) {
 	g := p.guard
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if p.stored = stored; stored {
+	if p.stored = stored; stored && g.probes[p.key] == p {
 		delete(g.probes, p.key)
 	}
 	if stored && !shortened && g.limits[p.topic] == 0 {

@@ -126,7 +126,7 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 		}{
 			{r.Skipped, "skipped: someone else acted first, or retention deleted them"},
 			{r.Failed, "failed: the broker refused the copies"},
-			{r.HeldBack, "held back: an earlier letter of their key failed; dismiss that one, or raise the topic's size limit"},
+			{r.HeldBack, "held back: an earlier letter of their key failed; dismiss that one, or fix why it was refused"},
 			{r.Unsure, "unconfirmed: another run repeats them"},
 			{notReached, "not reached"},
 		} {
@@ -142,7 +142,7 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 		return exitError{err, exitUsage}
 	case ctx.Err() != nil:
 		return exitf(exitInterrupted, "interrupted. %s", a.howToResume(left))
-	case left == r.Failed+r.HeldBack && errors.Is(err, broker.ErrTooLarge):
+	case left == r.Failed+r.HeldBack && (errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)):
 		return exitError{err, exitIncomplete}
 	default:
 		return fmt.Errorf("%w\n%s", err, a.howToResume(left))

@@ -2,8 +2,8 @@ package broker
 
 import (
 	"strconv"
-	"strings"
 	"time"
+	"unsafe"
 )
 
 // NoPartition is the partition of a message whose broker keeps no log. Its
@@ -80,11 +80,7 @@ func (m Message) Size() int {
 // Clone returns a copy that shares no memory with m and may be written to. Nil
 // and empty stay distinct.
 func (m Message) Clone() Message {
-	keyBytes := 0
-	for _, h := range m.Headers {
-		keyBytes += len(h.Key)
-	}
-	buf := make([]byte, 0, m.Size()-keyBytes)
+	buf := make([]byte, 0, m.Size())
 	keep := func(b []byte) []byte {
 		if b == nil {
 			return nil
@@ -95,12 +91,12 @@ func (m Message) Clone() Message {
 	}
 	m.Key, m.Value = keep(m.Key), keep(m.Value)
 	if m.Headers != nil {
-		var keys strings.Builder
-		keys.Grow(keyBytes)
 		headers := make(Headers, len(m.Headers))
 		for i, h := range m.Headers {
-			keys.WriteString(h.Key)
-			headers[i] = Header{keys.String()[keys.Len()-len(h.Key):], keep(h.Value)}
+			// Nothing can write to the key: each slice of buf ends at its own part.
+			buf = append(buf, h.Key...)
+			key := buf[len(buf)-len(h.Key):]
+			headers[i] = Header{unsafe.String(unsafe.SliceData(key), len(key)), keep(h.Value)}
 		}
 		m.Headers = headers
 	}

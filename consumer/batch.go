@@ -26,9 +26,7 @@ func (p *partition) attemptBatch(b *batch) {
 	var err error
 	w := watch{ctx: p.ctx}
 	escape.Catch(func() {
-		if p.g.checksBytes {
-			defer p.checkBatch(messages)()
-		}
+		defer p.restoreBatch(p.saveBatch(b.parts[0]))
 		if p.g.report.monitor != nil {
 			w = p.watchBatch(b.parts[0], messages)
 		}

@@ -23,8 +23,8 @@ const spinRetries = 16
 // fail runs without mu. It puts e's verdict to the chain, or takes up an undone
 // decision, and starts to carry the decision out. It passes e on in every case.
 func (p *partition) fail(e *entry) {
-	leave, ok := p.admitDecision(e)
-	if !ok {
+	var leave pass
+	if !p.admitDecision(&leave, e) {
 		p.passOn(e, func() { p.makeReady(e) })
 		return
 	}
@@ -117,17 +117,9 @@ func (p *partition) passOn(e *entry, next func()) {
 	}
 }
 
-// failure is for filters. It has a clone of the message if one can see that.
+// failure is for the user's code, which may write to the message.
 func (t *trouble) failure() errorpolicy.Failure {
-	return t.failureWith(t.e.Value.route.filtered)
-}
-
-func (t *trouble) failureWith(clone bool) errorpolicy.Failure {
-	f := errorpolicy.Failure{Message: t.e.Value.msg, Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
-	if clone {
-		f.Message = f.Message.Clone()
-	}
-	return f
+	return errorpolicy.Failure{Message: t.e.Value.msg.Clone(), Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
 }
 
 // clockFailure notes that the last failure is now.
@@ -148,11 +140,19 @@ func (h *history) clockFailure() {
 // decide asks the chain about the last failure, and counts that.
 func (t *trouble) decide() {
 	a, d := &t.attempts, &t.e.Value
-	t.clockFailure()
-	failure := t.failure()
-	failure.Attempts++
+	// No time has passed at a first failure, and a Skip needs none, so the clock can wait.
+	first := a.Failures == 0 && t.since.IsZero()
+	if !first {
+		t.clockFailure()
+	}
+	failure := errorpolicy.Failure{Err: t.err, Attempts: a.Failures + 1, Elapsed: t.elapsed}
+	if d.route.filtered { // nothing else sees the message
+		failure.Message = d.msg.Clone()
+	}
 	t.adopt(d.route.OnError.Decide(failure, a.Steps))
-	a.Failures++
+	if a.Failures++; first && (t.decision.Action != errorpolicy.ActionSkip || len(t.decision.Notifications) > 0) {
+		t.clockFailure()
+	}
 	if report := t.p.g.report; !report.onlyCounts(Failed, t.decision.Action) {
 		report.emit(&Event{Kind: Failed, Message: d.msg, Topic: t.decision.Topic, Err: t.err, Attempts: a.Failures, Decision: t.decision, ctx: t.ctx})
 	}
@@ -193,7 +193,7 @@ func (t *trouble) prepare(dr *draft, dog *watchdog, hooksCrash bool) error {
 	writesCopy := step.Action == errorpolicy.ActionMove && !t.copied
 	for i := 0; writesCopy && i < len(step.Transforms); i++ {
 		dog.start(t, "a Transform")
-		payload, err := step.Transforms[i](t.failureWith(true), cmp.Or(dr.payload, &t.e.Value.msg).Clone())
+		payload, err := step.Transforms[i](t.failure(), cmp.Or(dr.payload, &t.e.Value.msg).Clone())
 		if err != nil {
 			return errorpolicy.Unrecoverable(fmt.Errorf("transform the copy for %q: %w", step.Topic, attempt.Failure(err, false)))
 		}
@@ -228,7 +228,7 @@ func (t *trouble) buildNotes(dr *draft, dog *watchdog) error {
 		dog.start(t, "a Publish hook")
 		var built *broker.Message
 		late, err := attempt.Call(t.p.context(t), t.p.g.cfg.ExecutionTimeout, func(ctx context.Context) (err error) {
-			built, err = n.Build(ctx, t.failureWith(true))
+			built, err = n.Build(ctx, t.failure())
 			return err
 		})
 		if err != nil {

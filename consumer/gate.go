@@ -65,17 +65,16 @@ func (p *partition) admit(e *entry, n int) (pass, bool) {
 // admitDecision runs without mu, and reports whether the chain's code may run for
 // e. A pause does not stop that. A drain does: a failure may then be the
 // shutdown's doing, so none counts.
-func (p *partition) admitDecision(e *entry) (leave pass, ok bool) {
+func (p *partition) admitDecision(leave *pass, e *entry) bool {
 	g := p.g
-	careful := g.careful.enter(g.live, p.suspects(&e.Value))
-	ok = g.live.Err() == nil
-	if ok && careful {
-		ok = p.note(&leave, e, func() bool { return true })
+	if !g.cfg.CrashGuard || !g.careful.enter(g.live, p.suspects(&e.Value)) {
+		return g.live.Err() == nil
 	}
-	if !ok && careful {
+	ok := g.live.Err() == nil && p.note(leave, e, func() bool { return true })
+	if !ok {
 		g.careful.leave()
 	}
-	return leave, ok
+	return ok
 }
 
 // meter waits until the rate limit allows n messages. Workers reserve one at a

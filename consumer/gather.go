@@ -178,6 +178,6 @@ func (b *batch) begin() {
 	b.resting, b.messages = false, make([]broker.Message, len(b.parts[0]))
 	b.leader().Value.unblock()
 	for i, e := range b.parts[0] {
-		e.Value.state, e.Value.tried, b.messages[i] = running, true, e.Value.forHandler()
+		e.Value.state, e.Value.tried, b.messages[i] = running, true, e.Value.msg
 	}
 }

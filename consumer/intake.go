@@ -180,7 +180,7 @@ func (p *partition) addressCopy(e *entry, c *chunk) bool {
 	r := p.g.routeOf(p.topic, a)
 	d.route = cmp.Or(r, d.route)
 	if !a.Due.IsZero() {
-		p.troubleOf(e).timeCopy(c.notBefore)
+		p.troubleOf(e).timeCopy(a.Due, c.notBefore)
 	}
 	if r == nil {
 		t := p.troubleOf(e)

@@ -18,7 +18,8 @@ type Telemetry func(c *Consumer, b broker.Broker, cfg Config) (Monitor, error)
 // Each message has a context: its partition's at first, and once it has failed,
 // the very one that [Call.Keep] returned.
 type Monitor interface {
-	// Begin comes before a call of a Handler. ctx is the message's.
+	// Begin comes before a call of a Handler. ctx is the message's. The bytes of m
+	// are the handler's, and read-only.
 	Begin(ctx context.Context, m *broker.Message) Call
 
 	// BeginBatch comes before a call of a BatchHandler. contexts[i] is that of

@@ -2,59 +2,64 @@ package consumer
 
 import (
 	"context"
-	"slices"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/readonly"
 )
 
-// A message's bytes are read-only, but Go cannot enforce that. So a handler gets a
-// clone wherever a write could change which message it is. A message that has an
-// offset and was never moved needs none: its origin is its position.
+// A message's bytes are read-only, but Go cannot enforce that. So they are saved
+// before a call, and put back after it, wherever a write could change which message
+// it is. A message that has an offset and was never moved needs no such care, since
+// its origin is its position. It gets it only in tests.
 //
-// The methods of partition here run without its lock.
+// Everything here runs without the partition's lock.
 
-// forHandler returns d's message as a handler may have it.
-func (d *delivery) forHandler() broker.Message {
-	if d.identifiedByBytes {
-		return d.msg.Clone()
-	}
-	return d.msg
-}
+func (p *partition) protects(d *delivery) bool { return d.identifiedByBytes || p.g.checksBytes }
 
 // callOne calls the handler on d's message.
 func (p *partition) callOne(ctx context.Context, d *delivery) (late bool, err error) {
-	if !d.identifiedByBytes && !p.g.checksBytes {
-		return p.call(ctx, d.route.Handler, &d.msg)
+	if p.protects(d) {
+		return p.callProtected(ctx, d.route.Handler, &d.msg)
 	}
-	m := d.forHandler()
-	return p.callChecked(ctx, d.route.Handler, &m)
+	return p.call(ctx, d.route.Handler, &d.msg)
 }
 
-// callChecked is call, and reports a handler that writes to m if that check is on.
-func (p *partition) callChecked(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
-	if p.g.checksBytes {
-		defer p.checkBytes(m, readonly.Sum(m))
-	}
-	return p.call(ctx, handler, m)
+func (p *partition) callProtected(ctx context.Context, handler Handler, m *broker.Message) (late bool, err error) {
+	var room readonly.Room
+	saved, handled := readonly.Save(m, &room), false
+	defer func() {
+		if !handled || p.g.checksBytes { // the engine is done with a handled message
+			p.restore(m, saved)
+		}
+	}()
+	late, err = p.call(ctx, handler, m)
+	handled = err == nil
+	return late, err
 }
 
-func (p *partition) checkBytes(m *broker.Message, before uint64) {
-	if readonly.Sum(m) != before {
+func (p *partition) restore(m *broker.Message, saved readonly.Saved) {
+	if saved.Restore(m) {
 		p.g.report.emit(&Event{Kind: MessageModified, Message: *m})
 	}
 }
 
-// checkBatch returns a function that reports those of messages which the handler
-// has written to since. The handler may reorder the slice.
-func (p *partition) checkBatch(messages []broker.Message) func() {
-	messages, sums := slices.Clone(messages), make([]uint64, len(messages))
-	for i := range messages {
-		sums[i] = readonly.Sum(&messages[i])
-	}
-	return func() {
-		for i := range messages {
-			p.checkBytes(&messages[i], sums[i])
+// savedBatch is the saved bytes of some of a batch's messages.
+type savedBatch struct {
+	messages []*broker.Message
+	saved    []readonly.Saved
+}
+
+func (p *partition) saveBatch(part []*entry) (b savedBatch) {
+	for _, e := range part {
+		if d := &e.Value; p.protects(d) {
+			b.messages, b.saved = append(b.messages, &d.msg), append(b.saved, readonly.Save(&d.msg, nil))
 		}
+	}
+	return b
+}
+
+func (p *partition) restoreBatch(b savedBatch) {
+	for i, m := range b.messages {
+		p.restore(m, b.saved[i])
 	}
 }

@@ -40,6 +40,13 @@ func (p *partition) nearRetention(d *delivery) time.Time {
 	return d.msg.Time.Add(p.claim.Retention / 10 * 9)
 }
 
+// farFromRetention rules out nearly every wait, without reading the clock.
+func (p *partition) farFromRetention(d *delivery, wait time.Duration) bool {
+	const slack = 60 // seconds by which p.now may be old
+	left := d.msg.Time.Unix() + int64(p.claim.Retention/10*9/time.Second) - p.now
+	return d.msg.Offset >= p.sizeLimit.near && (p.claim.Retention == 0 || left > int64(wait/time.Second)+slack)
+}
+
 // rearmWaits has the messages that have come near the size limit during their wait
 // escalated. Unlike the time limit, that cannot be foreseen.
 func (p *partition) rearmWaits() {
@@ -101,6 +108,10 @@ func (t *trouble) escalateBeforeRetention(wait time.Duration, otherwise func()) 
 // awaitRetry has t wait for its next call, unless retention comes first.
 func (t *trouble) awaitRetry(wait time.Duration) {
 	p, e := t.p, t.e
+	if p.farFromRetention(&e.Value, wait) {
+		p.wait(e, wait)
+		return
+	}
 	if at := p.escalationTime(&e.Value); !at.IsZero() && time.Until(at) < wait {
 		retryAt := time.Now().Add(wait)
 		t.escalateBeforeRetention(time.Until(at), func() { p.wait(e, time.Until(retryAt)) })

@@ -15,9 +15,9 @@ const assumedRetention = 2 * time.Hour
 // timeCopy works out, on our clock, when a retry copy is due, and when it must be
 // written again so that retention does not take it. It was written after
 // notBefore, if that is not zero.
-func (t *trouble) timeCopy(notBefore time.Time) {
+func (t *trouble) timeCopy(due, notBefore time.Time) {
 	p, m, now := t.p, &t.e.Value.msg, time.Now()
-	wait, skew := moveheader.Wait(m, now, notBefore)
+	wait, skew := moveheader.Wait(m, due, now, notBefore)
 	if t.due = now.Add(wait); skew != nil && !p.saidSkew {
 		p.saidSkew = true
 		p.events = append(p.events, Event{Kind: ClockSkew, Topic: m.Topic, Err: skew})

@@ -67,7 +67,7 @@ func (p *partition) runSprint(handler Handler) (late bool, err error) {
 	defer func() { p.endSprint(unread) }() // also if the handler panics
 	for {
 		if g.checksBytes {
-			late, err = p.callChecked(p.ctx, handler, s.current)
+			late, err = p.callProtected(p.ctx, handler, s.current)
 		} else {
 			late, err = p.call(p.ctx, handler, s.current)
 		}

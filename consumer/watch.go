@@ -28,7 +28,7 @@ func (p *partition) context(t *trouble) context.Context {
 
 func (p *partition) watchOne(d *delivery) watch {
 	lent := lentMessages.Get().(*broker.Message)
-	*lent = d.forHandler()
+	*lent = d.msg
 	w := p.watch(func(m Monitor) Call { return m.Begin(p.context(d.trouble), lent) })
 	*lent = broker.Message{}
 	lentMessages.Put(lent)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -16,22 +17,35 @@ import (
 // copy. It is all that a moved message still needs, and small, as many thousands
 // can be in flight.
 type outgoing struct {
-	p *partition
-	e *entry
+	p    *partition
+	e    *entry
+	step *errorpolicy.Step
 
-	history
-	decision errorpolicy.Decision
-	err      error // the handler's
+	notes   []note
+	pending int       // notes that the broker has not answered
+	faults  *refusals // nil unless the broker has refused something
 
 	ctx context.Context // what the monitor kept
 	was replaced        // in the copy
 
-	dropped []string // the headers that the copy had no room for
+	// All that is needed to take the decision up again.
+	history
+	err  error // the handler's
+	wait time.Duration
+}
 
-	notes   []note
-	pending int   // notes that the broker has not answered
-	refused []int // the notifications that it refused
-	refusal error // the last of those
+// refusals is what the broker has refused of one decision.
+type refusals struct {
+	dropped []string // the headers that the copy had no room for
+	notes   []int    // the notifications that it refused
+	last    error    // of those
+}
+
+func (o *outgoing) refusals() *refusals {
+	if o.faults == nil {
+		o.faults = new(refusals)
+	}
+	return o.faults
 }
 
 var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
@@ -54,7 +68,7 @@ type noteReceipt struct {
 func (t *trouble) send(moved *broker.Message, dr *draft) {
 	p, d, notes := t.p, &t.e.Value, dr.notes
 	o := outgoings.Get().(*outgoing)
-	*o = outgoing{p: p, e: t.e, decision: t.decision, err: t.err, ctx: t.ctx, was: dr.was, notes: notes}
+	*o = outgoing{p: p, e: t.e, step: t.decision.Step, wait: t.decision.Wait, err: t.err, ctx: t.ctx, was: dr.was, notes: notes}
 	o.take(&t.history)
 	d.outgoing, d.state = o, writing
 
@@ -86,7 +100,7 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 }
 
-func (o *outgoing) info() *stepInfo { return &o.e.Value.route.steps[o.decision.Number-1] }
+func (o *outgoing) info() *stepInfo { return &o.e.Value.route.steps[o.step.Number-1] }
 
 func (o *outgoing) writeNotes() {
 	o.pending = len(o.notes)
@@ -111,15 +125,15 @@ func refusesOneMessage(err error) bool {
 
 // Done takes the partition's lock, and goes on from the write of the copy.
 func (o *outgoing) Done(err error) {
-	p, topic := o.p, o.decision.Topic
+	p, topic := o.p, o.step.Topic
 	p.mu.Lock()
 	defer p.unlock()
 	p.writes--
 	switch {
 	case err == nil:
 		o.report(Moved, topic, nil)
-		if o.dropped != nil {
-			o.report(HeadersDropped, topic, ownErrorf("the copy had no room for %s; raise the size limit of %q", strings.Join(o.dropped, ", "), topic))
+		if o.faults != nil {
+			o.report(HeadersDropped, topic, ownErrorf("the copy had no room for %s; raise the size limit of %q", strings.Join(o.faults.dropped, ", "), topic))
 		}
 		if o.writeNotes(); o.pending == 0 {
 			o.finish()
@@ -134,22 +148,23 @@ func (o *outgoing) Done(err error) {
 // Done takes the partition's lock, and goes on from the write of a notification.
 func (r noteReceipt) Done(err error) {
 	o, p := r.outgoing, r.p
-	topic := o.decision.Notifications[r.index].Topic
+	topic := o.step.Notifications[r.index].Topic
 	p.mu.Lock()
 	defer p.unlock()
 	p.writes--
 	switch {
 	case err == nil:
 		o.report(Published, topic, nil)
-	case refusesOneMessage(err) && o.decision.Action != errorpolicy.ActionStop:
-		o.refused, o.refusal = append(o.refused, r.index), o.writeError(topic, err)
+	case refusesOneMessage(err) && o.step.Action != errorpolicy.ActionStop:
+		refused := o.refusals()
+		refused.notes, refused.last = append(refused.notes, r.index), o.writeError(topic, err)
 	default:
 		o.stop(topic, err)
 		return
 	}
 	switch o.pending--; {
 	case o.pending > 0:
-	case o.refused != nil:
+	case o.faults != nil && o.faults.notes != nil:
 		o.notesRefused()
 	default:
 		o.finish()
@@ -165,7 +180,7 @@ func (o *outgoing) report(kind EventKind, topic string, err error) {
 // finish ends a decision whose writes are all confirmed.
 func (o *outgoing) finish() {
 	p, e := o.p, o.e
-	*o, e.Value.outgoing = outgoing{}, nil
+	e.Value.outgoing = nil
 	outgoings.Put(o)
 	if e.Left() {
 		p.settle(e)
@@ -177,14 +192,15 @@ func (o *outgoing) finish() {
 }
 
 func (o *outgoing) writeError(topic string, err error) error {
-	return ownErrorf("%v cannot write to %q: %w", o.decision.Step, topic, err)
+	return ownErrorf("%v cannot write to %q: %w", o.step, topic, err)
 }
 
 // undo returns the message's trouble, with the decision still to be carried out.
 func (o *outgoing) undo() *trouble {
 	t := o.p.troubleOf(o.e)
 	t.take(&o.history)
-	t.decision, t.err, t.ctx, t.undone = o.decision, o.err, o.ctx, true
+	t.decision = errorpolicy.Decision{Step: o.step, Count: t.attempts.Steps[o.step.Number-1], Wait: o.wait}
+	t.err, t.ctx, t.undone = o.err, o.ctx, true
 	o.e.Value.outgoing, o.e.Value.state = nil, dropped
 	return t
 }
@@ -192,7 +208,7 @@ func (o *outgoing) undo() *trouble {
 // copyRefused blocks the message. If the copy was to come back for another try, a
 // later move gets the message first.
 func (o *outgoing) copyRefused(fault error) {
-	t, topic := o.undo(), o.decision.Topic
+	t, topic := o.undo(), o.step.Topic
 	block := func() {
 		t.recordRefusal()
 		t.block(WriteRefused, topic, fault, t.nextBlockedWait(blockedBackoff))
@@ -212,10 +228,10 @@ func (o *outgoing) copyRefused(fault error) {
 // this owner nor the next writes that again.
 func (o *outgoing) notesRefused() {
 	p, t := o.p, o.undo()
-	t.unsent, t.copied = o.refused, t.copied || o.decision.Action == errorpolicy.ActionMove
+	t.unsent, t.copied = o.faults.notes, t.copied || o.step.Action == errorpolicy.ActionMove
 	t.recordRefusal()
 	if p.g.live.Err() == nil {
-		t.block(WriteRefused, o.decision.Notifications[o.refused[len(o.refused)-1]].Topic, o.refusal, t.nextBlockedWait(blockedBackoff))
+		t.block(WriteRefused, o.step.Notifications[o.faults.notes[len(o.faults.notes)-1]].Topic, o.faults.last, t.nextBlockedWait(blockedBackoff))
 	}
 }
 
@@ -232,8 +248,8 @@ func (t *trouble) recordRefusal() {
 // stop stops the consumer over a write that no message could make.
 func (o *outgoing) stop(topic string, err error) {
 	switch {
-	case o.decision.Action == errorpolicy.ActionStop:
-		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.decision.Step, topic, err))
+	case o.step.Action == errorpolicy.ActionStop:
+		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.step, topic, err))
 	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
 		err = o.writeError(topic, err)
 		o.p.stopAt(o.e, o.attempts.Failures, errors.Join(err, o.err), err.Error())
@@ -261,7 +277,7 @@ func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 		dropped = "its origin (a redrive needs --to)"
 	}
 	if ok {
-		o.dropped = append(o.dropped, dropped)
+		o.refusals().dropped = append(o.refusals().dropped, dropped)
 	}
 	return smaller, ok
 }

@@ -99,7 +99,7 @@ func limitWait(m *broker.Message, d *amqp091.Delivery) (skew error) {
 		return nil
 	}
 	now := time.Now()
-	wait, skew := moveheader.Wait(m, now, time.Time{})
+	wait, skew := moveheader.Wait(m, moveheader.AddressOf(m).Due, now, time.Time{})
 	*m = moveheader.WithDue(*m, now.Add(wait))
 	for _, key := range []string{broker.HeaderFailureTime, broker.HeaderRetryAt} {
 		if value, ok := m.Headers.Lookup(key); ok {

@@ -17,17 +17,19 @@ const (
 	skewBehind = time.Minute
 )
 
-// Wait returns how long the retry copy m is to wait, if it is first read now. That
-// is never longer than the wait that its writer chose. If m is known to have been
+// Wait returns how long the retry copy m, whose header says due, is to wait if it is
+// first read now. That is never longer than the wait that its writer chose. If m is known to have been
 // written after notBefore, a clock that is far behind is allowed for too.
 //
 // skew is not nil if the writer's clock is far from ours.
-func Wait(m *broker.Message, now, notBefore time.Time) (wait time.Duration, skew error) {
+func Wait(m *broker.Message, due, now, notBefore time.Time) (wait time.Duration, skew error) {
 	const report = "the clock of the member that wrote %v is at least %v %s this member's; synchronise the clocks"
-	due := AddressOf(m).Due
 	wait = due.Sub(now)
 	if behind := notBefore.Sub(m.Time); !m.Time.IsZero() && behind >= skewBehind {
 		wait, skew = due.Add(behind).Sub(now), fmt.Errorf(report, m.Position(), behind.Round(time.Second), "behind")
+	}
+	if wait <= 0 {
+		return wait, skew
 	}
 	failed := timeOf(m, broker.HeaderFailureTime)
 	if chosen := max(0, due.Sub(failed)); !failed.IsZero() && wait > chosen {

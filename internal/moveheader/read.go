@@ -3,7 +3,6 @@
 package moveheader
 
 import (
-	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -42,8 +41,10 @@ func AddressOf(m *broker.Message) Address {
 	if a.Route == "" {
 		a.Route = m.Headers.Get(broker.HeaderSourceTopic)
 	}
-	if _, ok := m.Headers.Lookup(broker.HeaderRetryAt); ok {
-		a.Due = cmp.Or(timeOf(m, broker.HeaderRetryAt), time.Unix(0, 0))
+	if a.Due = timeOf(m, broker.HeaderRetryAt); a.Due.IsZero() {
+		if _, damaged := m.Headers.Lookup(broker.HeaderRetryAt); damaged {
+			a.Due = time.Unix(0, 0)
+		}
 	}
 	return a
 }
@@ -80,6 +81,9 @@ func timeOf(m *broker.Message, key string) time.Time {
 	if !ok {
 		return time.Time{}
 	}
-	t, _ := time.Parse(time.RFC3339Nano, string(value))
+	var t time.Time
+	if t.UnmarshalText(value) != nil {
+		return time.Time{}
+	}
 	return t
 }

@@ -65,11 +65,22 @@ func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Messag
 			s.headers = append(s.headers, h)
 		}
 	}
+	from := place{Position: source.Position(), time: source.Time}
+	if MayBeMoved(source) {
+		from = place{source.Origin(), source.OriginTime(), source.Moved()}
+	}
 	s.addID(mv, source)
 	s.addFailure(mv)
-	s.addOrigin(mv, source)
-	s.addRouting(mv, source, payload)
+	s.addOrigin(mv, source, &from)
+	s.addRouting(mv, payload, &from)
 	return s.end(mv.To, payload)
+}
+
+// place is where a message first stood.
+type place struct {
+	broker.Position
+	time  time.Time
+	moved bool // since then
 }
 
 // Each partition has a Stamper, so one keeps no more than a usual copy needs.
@@ -119,12 +130,11 @@ func (s *Stamper) addFailure(mv *Move) {
 	s.addTime(&s.last, broker.HeaderFailureTime, mv.Time)
 }
 
-func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
-	origin := source.Origin()
-	s.addPlace(origin, source.OriginTime())
+func (s *Stamper) addOrigin(mv *Move, source *broker.Message, origin *place) {
+	s.addPlace(origin.Position, origin.time)
 
 	group, readIn, changed := mv.Mover.Group, source.Topic, mv.Changed
-	if source.Moved() {
+	if origin.moved {
 		if _, retried := source.Headers.Lookup(broker.HeaderRetryAt); retried && MayBeAddressed(source) {
 			readIn = cmp.Or(source.Headers.Get(broker.HeaderFailureTopic), origin.Topic)
 		}
@@ -135,7 +145,9 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message) {
 		s.addText(broker.HeaderRedrivenFrom, source.Headers.Get(broker.HeaderRedrivenFrom))
 		changed |= parseParts(source.Headers.Get(broker.HeaderTransformed))
 	}
-	s.addText(broker.HeaderTransformed, changed.String())
+	if changed != 0 {
+		s.addText(broker.HeaderTransformed, changed.String())
+	}
 	s.addText(broker.HeaderSourceGroup, group)
 
 	// A redrive goes to whoever failed last, who is mostly the first too.
@@ -157,7 +169,7 @@ func (s *Stamper) addPlace(origin broker.Position, at time.Time) {
 	s.addTime(&s.origin, broker.HeaderSourceTimestamp, at)
 }
 
-func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
+func (s *Stamper) addRouting(mv *Move, payload *broker.Message, origin *place) {
 	s.addSeal(mv.To, payload)
 
 	text, separator := s.text, byte(':')
@@ -174,7 +186,7 @@ func (s *Stamper) addRouting(mv *Move, source, payload *broker.Message) {
 		s.add(broker.HeaderRetryAt, mv.Due.UTC().AppendFormat(s.text, time.RFC3339Nano))
 	}
 	s.addText(broker.HeaderRetryGroup, mv.Mover.Group)
-	if !slices.Contains(mv.Mover.Topics, source.Origin().Topic) {
+	if !slices.Contains(mv.Mover.Topics, origin.Topic) {
 		s.addText(broker.HeaderRetryRoute, mv.Mover.Topics[0])
 	}
 }

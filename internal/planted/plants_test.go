@@ -60,7 +60,7 @@ var plants = []plant{
 	{"sprint on past a blocked message", simulation, []edit{{"consumer/hold.go",
 		"p.sprint.halted.Store(true)", ""}}},
 	{"write a second letter after a refused notification", simulation, []edit{{"consumer/write.go",
-		"t.copied = o.refused, t.copied || o.decision.Action == errorpolicy.ActionMove", "t.copied = o.refused, false"}}},
+		"t.copied || o.step.Action == errorpolicy.ActionMove", "false"}}},
 	{"let the next owner write a second letter", simulation, []edit{{"consumer/write.go",
 		"t.p.refused[offset] = t.copied", "t.p.refused[offset] = false"}}},
 	{"escalate to a Skip", simulation, []edit{{"consumer/escalate.go",

@@ -1,13 +1,12 @@
-// Package readonly finds handlers that write to a message's bytes.
+// Package readonly undoes what a handler writes to a message's bytes.
 //
-// The check hashes each message twice, so it is on only in tests: under package
-// consumertest, and in a build with the race detector.
+// That costs a copy for each call, so it is done for every message only in tests:
+// under package consumertest, and in a build with the race detector.
 package readonly
 
 import (
+	"bytes"
 	"context"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -22,15 +21,50 @@ func WithCheck(ctx context.Context) context.Context {
 // Checked reports whether the check is on.
 func Checked(ctx context.Context) bool { return raceDetector || ctx.Value(checkKey{}) != nil }
 
-// Sum returns a hash of the bytes of m.
-func Sum(m *broker.Message) uint64 {
-	var d xxhash.Digest
-	d.Reset()
-	_, _ = d.Write(m.Key)
-	_, _ = d.Write(m.Value)
-	for _, h := range m.Headers {
-		_, _ = d.WriteString(h.Key)
-		_, _ = d.Write(h.Value)
+// Room holds the bytes of a message of usual size, so that saving them allocates nothing.
+type Room struct {
+	bytes   [1024]byte
+	headers [24]broker.Header
+}
+
+// Saved is a message's bytes at one moment.
+type Saved struct {
+	bytes   []byte
+	headers []broker.Header
+}
+
+// Save copies the bytes of m, into room as far as that goes. room may be nil.
+func Save(m *broker.Message, room *Room) Saved {
+	var s Saved
+	if room != nil {
+		s = Saved{room.bytes[:0], room.headers[:0]}
+	} else {
+		s.bytes = make([]byte, 0, m.Size())
 	}
-	return d.Sum64()
+	s.bytes, s.headers = append(append(s.bytes, m.Key...), m.Value...), append(s.headers, m.Headers...)
+	for i := range m.Headers {
+		s.bytes = append(s.bytes, m.Headers[i].Value...)
+	}
+	return s
+}
+
+// Restore puts the saved bytes back in m, and reports whether any had changed. It
+// writes only to those, since others may be reading a message that is as it was.
+func (s Saved) Restore(m *broker.Message) (changed bool) {
+	restore := func(part []byte) {
+		if saved := s.bytes[:len(part)]; !bytes.Equal(part, saved) {
+			copy(part, saved)
+			changed = true
+		}
+		s.bytes = s.bytes[len(part):]
+	}
+	restore(m.Key)
+	restore(m.Value)
+	for i, h := range s.headers {
+		restore(h.Value)
+		if now := &m.Headers[i]; now.Key != h.Key || !bytes.Equal(now.Value, h.Value) {
+			*now, changed = h, true
+		}
+	}
+	return changed
 }

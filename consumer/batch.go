@@ -90,6 +90,7 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 			p.events = slices.Grow(p.events, len(part)-named)
 		}
 		blamed := 0
+		b.err = nil
 		for _, e := range part {
 			d := &e.Value
 			err := result.errOf(&d.msg)
@@ -100,6 +101,9 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 			case d.batch != nil && result.othersDone:
 				if p.g.report.observed() {
 					p.events = append(p.events, Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
+				}
+				if d.trouble != nil && d.trouble.err != nil {
+					p.escalations = 0
 				}
 				p.settle(e)
 			}
@@ -114,7 +118,7 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 			p.shrunk = min(2*p.shrunk, b.route.Batch.MaxMessages)
 		}
 		if someDone {
-			p.streak, p.escalating = 0, false
+			p.streak = 0
 			p.endRest()
 			p.refill()
 		} else {

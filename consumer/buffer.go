@@ -18,9 +18,10 @@ const (
 )
 
 const (
-	peek       = broker.NoOffset - 1 // the askedFrom of a fetch for the log's end alone
-	manyWrites = 256
-	peekAge    = 5
+	peek        = broker.NoOffset - 1 // the askedFrom of a fetch whose messages are not kept
+	manyWrites  = 256
+	sampleBytes = 64 << 10
+	peekAge     = 5
 )
 
 // chunk is a fetched batch.
@@ -114,7 +115,7 @@ func (p *partition) receive(b broker.Fetched) {
 	if p.end < 0 {
 		p.firstBatch(b)
 	}
-	p.sizeLimit.fetched(b, p.claim.RetentionBytes)
+	p.logSize.Add(b, p.askedFrom == peek)
 	var notBefore time.Time
 	if b.From >= p.end {
 		notBefore = p.endAt
@@ -279,10 +280,14 @@ func (p *partition) tidyBuffer() {
 	p.compact()
 	p.resume()
 	p.refill()
-	// A partition that reads nothing must still know its lag.
-	if !p.asked && !p.starved && p.end >= 0 && p.askedAge >= peekAge {
+	// A partition that reads nothing must still know its lag, and how much lies ahead.
+	if from, sample := p.logSize.Unmeasured(p.end); !p.asked && !p.starved && p.end >= 0 && (sample || p.askedAge >= peekAge) {
 		p.asked, p.askedFrom, p.askedAge = true, peek, 0
-		p.g.session.Fetch(p.index, p.end, 0, p.deliver)
+		if sample {
+			p.g.session.Fetch(p.index, from, min(p.fetchSize, sampleBytes), p.deliver)
+		} else {
+			p.g.session.Fetch(p.index, p.end, 0, p.deliver)
+		}
 	}
 	p.saidFull = p.saidFull && p.full
 }

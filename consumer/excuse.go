@@ -9,33 +9,29 @@ import (
 	"github.com/mulligan/mulligan/internal/circuit"
 )
 
-// excuse runs without mu. If a failure is not e's fault, it returns what to do
-// with e in place of asking the chain; that needs mu.
-func (p *partition) excuse(e *entry, call circuit.Call, err error) func() {
+// excuse runs without mu, and reports whether a failure is not e's fault. The chain is
+// then not asked, and e is to stand aside.
+func (p *partition) excuse(e *entry, call circuit.Call, err error) bool {
 	g, t := p.g, p.troubleOf(e)
 	if wait, throttled := errorpolicy.WaitOf(err); throttled {
 		g.valve.ShutFor(wait)
 	} else {
 		verdict := g.tellBreaker(call, e, err)
 		if verdict == circuit.Counts || verdict == circuit.Overdue && t.excused && !g.hasCandidate(true) {
-			return nil
+			return false
 		}
 		g.reportBreaker()
 	}
 	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures, ctx: t.ctx})
-	standAside := func() { // so that the next probe is another lane's
-		t.excused = true
-		p.park(e)
-		g.gate.excused.add(t)
-		g.gate.knock.Send()
-	}
-	return func() {
-		if e.Value.batch == nil && p.mustEscalate(&e.Value) {
-			t.escalateBeforeRetention(0, standAside)
-		} else {
-			standAside()
-		}
-	}
+	return true
+}
+
+// standAside has t wait for the gate, so that the next probe is another lane's.
+func (t *trouble) standAside() {
+	t.excused = true
+	t.p.park(t.e)
+	t.p.g.gate.excused.add(t)
+	t.p.g.gate.knock.Send()
 }
 
 func (g *generation) tellBreaker(call circuit.Call, e *entry, err error) circuit.Verdict {
@@ -72,14 +68,15 @@ func (g *generation) reportBreaker() bool {
 // wakeExcused wakes them all if the breaker is closed, and else the one that has
 // waited longest if there is nothing else to probe with.
 func (g *generation) wakeExcused() {
-	most := math.MaxInt
-	if g.reportBreaker() {
-		if most = 1; g.hasCandidate(false) {
-			return
+	if !g.reportBreaker() {
+		for _, t := range g.gate.excused.take(math.MaxInt) {
+			t.wake()
 		}
+		return
 	}
-	for _, t := range g.gate.excused.take(most) {
-		t.wake()
+	for woken := g.hasCandidate(false); !woken; {
+		next := g.gate.excused.take(1)
+		woken = len(next) == 0 || next[0].wake() // one may have left meanwhile
 	}
 }
 
@@ -99,6 +96,6 @@ func (x *excused) take(most int) (taken []*trouble) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	n := min(most, len(x.waiting))
-	taken, x.waiting = x.waiting[:n], slices.Clone(x.waiting[n:])
+	taken, x.waiting = slices.Clone(x.waiting[:n]), x.waiting[n:]
 	return taken
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/attempt"
 	"github.com/mulligan/mulligan/internal/escape"
-	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/moveheader"
 	"github.com/mulligan/mulligan/internal/pace"
 )
@@ -69,19 +68,21 @@ func (p *partition) fail(e *entry) {
 // it returns what to do instead; that needs mu. After a panic it can run again.
 func (t *trouble) judge(dog *watchdog) (instead func()) {
 	switch why := t.escalation; {
-	case t.verdict != nil:
-		dog.start(t, "a filter")
-		t.err = t.verdict
-		if instead = t.p.excuse(t.e, t.call, t.err); instead == nil {
-			t.decide()
-		}
-		t.verdict = nil
 	case why != nil:
 		dog.start(t, "a filter")
-		if t.escalated = t.escalate(why); !t.escalated {
+		if !t.escalate(why) {
 			instead = why.otherwise
 		}
 		t.escalation = nil
+	case t.verdict != nil:
+		dog.start(t, "a filter")
+		t.err, t.noLaterMove = t.verdict, false
+		if t.p.excuse(t.e, t.call, t.err) {
+			instead = func() { t.waitOrEscalate(t.standAside) }
+		} else {
+			t.decide()
+		}
+		t.verdict = nil
 	}
 	return instead
 }
@@ -160,7 +161,7 @@ func (t *trouble) decide() {
 
 // adopt makes d the decision to carry out.
 func (t *trouble) adopt(d errorpolicy.Decision) {
-	t.decision, t.undone, t.unsent, t.tries = d, true, nil, 0
+	t.decision, t.undone, t.unsent, t.tries, t.noLaterMove = d, true, nil, 0, false
 	if d.Number > 0 {
 		t.attempts.Steps[d.Number-1] = d.Count
 	}
@@ -248,7 +249,6 @@ func (t *trouble) carryOut(dr *draft) {
 	p, e := t.p, t.e
 	switch t.decision.Action {
 	case errorpolicy.ActionMove, errorpolicy.ActionSkip:
-		p.escalating = t.escalated && e.Lane.Kind == lanes.Whole
 		// A write that was refused may well be refused again, so it keeps its lane.
 		if _, refused := p.refused[e.Value.msg.Offset]; !refused && !e.Value.blocked {
 			p.leaveLane(e)
@@ -304,9 +304,14 @@ func (t *trouble) conclude() {
 	case errorpolicy.ActionRetry:
 		e.Value.msg = e.Value.msg.WithAttempt(t.attempts.Failures + 1)
 		p.newFirst = t.decision.Count%spinRetries == 0
-		t.awaitRetry(t.decision.Wait)
+		if !p.mustEscalate(&e.Value) {
+			p.wait(e, t.decision.Wait)
+			break
+		}
+		retryAt := time.Now().Add(t.decision.Wait)
+		t.escalateNow(func() { p.wait(e, time.Until(retryAt)) })
 	case errorpolicy.ActionHold:
-		t.awaitRelease()
+		t.waitOrEscalate(func() { p.park(e) })
 	case errorpolicy.ActionStop:
 		e.Value.state = dropped
 	}

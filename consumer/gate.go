@@ -77,6 +77,9 @@ func (p *partition) admitDecision(leave *pass, e *entry) bool {
 	return ok
 }
 
+// callsStopped reports whether a pause, a throttle or the breaker holds calls back.
+func (g *generation) callsStopped() bool { return !g.valve.Open() || g.cfg.Breaker.State().Open }
+
 // meter waits until the rate limit allows n messages. Workers reserve one at a
 // time, so that a drain or a pause leaves no debt behind.
 func (g *generation) meter(n int) bool {

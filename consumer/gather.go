@@ -25,6 +25,7 @@ type batch struct {
 
 	messages []broker.Message // of the running part
 	retries  int              // after errors of RetryWhole
+	err      error            // of its last call, if that failed as a whole and it is to run again
 	resting  bool
 }
 

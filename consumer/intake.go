@@ -169,15 +169,18 @@ func (p *partition) isCopy(d *delivery) bool {
 func (p *partition) addressCopy(e *entry, c *chunk) bool {
 	d := &e.Value
 	a := moveheader.AddressOf(&d.msg)
-	if a.Group == "" {
-		d.route = p.g.routeOfUnaddressed(p.topic, a)
+	if a.Group == "" && !p.redrivenToRetryTopic(&d.msg) {
+		d.route = cmp.Or(p.g.routeOfOrigin(p.topic, a), d.route)
 		return true
 	}
-	if a.Group != p.g.cfg.Group && !p.g.stranded.HandlesAsOwn(a.Group, d.msg.Topic, !a.Due.IsZero()) {
+	r := p.g.routeOf(p.topic, a)
+	if a.Group == "" && r == nil { // it is for the group that failed, if that has the route
+		a.Group = cmp.Or(d.msg.Headers.Get(broker.HeaderSourceGroup), p.g.cfg.Group)
+	}
+	if a.Group != "" && a.Group != p.g.cfg.Group && !p.g.stranded.HandlesAsOwn(a.Group, d.msg.Topic, !a.Due.IsZero()) {
 		p.passOver(&d.msg, a)
 		return false
 	}
-	r := p.g.routeOf(p.topic, a)
 	d.route = cmp.Or(r, d.route)
 	if !a.Due.IsZero() {
 		p.troubleOf(e).timeCopy(a.Due, c.notBefore)
@@ -191,18 +194,32 @@ func (p *partition) addressCopy(e *entry, c *chunk) bool {
 	return true
 }
 
+// redrivenToRetryTopic reports whether m is a letter with a known origin that an
+// operator sent to a retry topic. It runs only on the route of that origin.
+func (p *partition) redrivenToRetryTopic(m *broker.Message) bool {
+	_, failedSince := m.Headers.Lookup(broker.HeaderFailedAttempts)
+	return p.topic.source == nil && !failedSince && m.Headers.Get(broker.HeaderRedriveCount) != "" && m.Headers.Get(broker.HeaderSourceTopic) != ""
+}
+
 // defers makes e, which heads its lane, wait if it may not run yet.
 func (p *partition) defers(e *entry) bool {
 	if t := e.Value.trouble; t != nil {
-		if t.waitsAsCopy() {
-			t.awaitDue()
+		switch waits := t.waitsAsCopy(); {
+		case (waits || p.g.callsStopped()) && t.mustRenew():
+			t.renew()
+			return true
+		case t.noRoute:
+			p.park(e)
+			return true
+		case waits:
+			p.wait(e, time.Until(t.due))
 			return true
 		}
 		t.due = time.Time{}
 	}
 	if p.hasStrays {
 		p.hasStrays = p.g.strays.any()
-		if p.g.strays.block(p, e, p.troubleOf(e).wake) {
+		if t := p.troubleOf(e); p.g.strays.block(p, e, func() { t.wake() }) {
 			p.park(e)
 			return true
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/logsize"
 	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/ledger"
 	"github.com/mulligan/mulligan/internal/moveheader"
@@ -82,15 +83,15 @@ type partition struct {
 	batching
 	atGate atomic.Int32 // messages that a worker holds and may not run yet
 
-	calls      int  // workers that are in users' code
-	writes     int  // unconfirmed
-	submitted  bool // to the pool, and not yet taken by a worker
-	newFirst   bool // a lane is retrying without a wait, and the others are owed a turn
-	scanRest   *time.Timer
-	failing    bool // the last call failed, so a sprint would likely be short
-	shut       bool // the gate has refused a call
-	hasStrays  bool
-	escalating bool // the partition is one lane, and its last message was escalated near retention
+	calls       int  // workers that are in users' code
+	writes      int  // unconfirmed
+	submitted   bool // to the pool, and not yet taken by a worker
+	newFirst    bool // a lane is retrying without a wait, and the others are owed a turn
+	scanRest    *time.Timer
+	failing     bool // the last call failed, so a sprint would likely be short
+	shut        bool // the gate has refused a call
+	hasStrays   bool
+	escalations uint8 // near retention, since a retry last succeeded
 
 	sealed bool          // no write may start
 	closed bool          // nothing may change
@@ -103,7 +104,8 @@ type partition struct {
 
 	now            int64 // Unix seconds, as of the last upkeep
 	oldest, warned int64 // offsets, for upkeep
-	sizeLimit      sizeLimit
+	lookedAt       int64 // the position at the last upkeep
+	logSize        logsize.Estimate
 	saidSkew       bool
 	passedOver     passedOver
 }
@@ -131,6 +133,7 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	if p.refused = make(ledger.Refused); p.inherited != nil {
 		maps.Copy(p.refused, p.inherited.Refused)
 	}
+	p.logSize.Limit = claim.RetentionBytes
 	p.hasStrays = g.strays.any()
 	p.buffer = buffer{position: claim.Offset, fetchFrom: claim.Offset, end: -1, fetchSize: g.budget.FetchSize(), deliver: p.receive}
 	p.entries.Spare = p.fetchSize / 2 / entrySize
@@ -219,7 +222,7 @@ func (p *partition) upkeep() {
 	p.entries.Trim()
 	p.stamper.Forget()
 	p.tidyBuffer()
-	p.rearmWaits()
+	p.guardAgainstRetention()
 	p.schedule()
 	p.reportPassedOver()
 
@@ -234,7 +237,7 @@ func (p *partition) upkeep() {
 		p.saidFull = true
 		p.events = append(p.events, Event{Kind: Backlogged, Message: *m})
 	}
-	if at := p.nearRetention(&first.Value); stuck && m.Offset != p.warned && !at.IsZero() && time.Now().After(at) {
+	if stuck && m.Offset != p.warned && p.within(p.claim.Retention/10, &first.Value) {
 		p.warned = m.Offset
 		p.events = append(p.events, Event{Kind: NearRetention, Message: *m})
 	}

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/internal/escape"
 )
 
 // Release says what becomes of a released message.
@@ -97,7 +95,7 @@ func (p *partition) releaseAt(at broker.Position, how Release) error {
 		t.clockFailure()
 		t.attempts.Failures++
 	}
-	t.since, t.verdict, t.noRoute = cmp.Or(t.since, time.Now()), nil, false
+	t.since, t.verdict = cmp.Or(t.since, time.Now()), nil
 	t.adopt(next)
 	t.released(next)
 	return nil
@@ -160,6 +158,7 @@ type nextStepSearch struct {
 
 	last    errorpolicy.Decision // zero if the chain has not decided on this failure
 	crashes bool                 // the decision that the chain would make kills the process
+	excused bool                 // all its failures were
 	noRoute bool
 }
 
@@ -170,38 +169,26 @@ func (t *trouble) nextStepSearch() nextStepSearch {
 		s.failure.Attempts++
 		s.crashes = errors.Is(d.fault, errChainCrashes)
 	} else {
-		s.last = t.decision
+		s.last, s.excused = t.decision, t.decision.Step == nil
 	}
 	return s
 }
 
 // find returns the step that NextStep leads to, or the end of the chain.
-func (s *nextStepSearch) find() (next errorpolicy.Decision) {
+func (s *nextStepSearch) find() errorpolicy.Decision {
 	after := 0
 	if s.last.Step != nil {
 		after = s.last.Number
 	}
-	// A step whose filter panics is passed over. Those before it declined.
-	for panicked := true; panicked; after++ {
-		panicked = false
-		var filters sync.WaitGroup // runtime.Goexit in one must not end the operator's goroutine
-		filters.Go(func() {
-			escape.Catch(func() { next = s.findAfter(after) }, func(*errorpolicy.PanicError) { panicked = true })
-		})
-		filters.Wait()
-	}
-	return next
-}
-
-func (s *nextStepSearch) findAfter(after int) errorpolicy.Decision {
-	chain := s.route.OnError
+	decide := s.route.decider(s.failure, s.counts).passingOverPanics(func(*errorpolicy.PanicError) {})
 	if s.noRoute { // it may become a dead letter, and must meet no handler here
-		return s.route.laterMove(after, s.failure, s.counts, func(step *stepInfo) bool { return !step.readBack })
+		return s.route.laterMove(decide, after, func(step *stepInfo) bool { return !step.readBack })
 	}
-	next := chain.DecideAfter(after, s.failure, s.counts)
-	if waits := next.Action == errorpolicy.ActionRetry || next.Action == errorpolicy.ActionHold; s.last.Step == nil && after == 0 && next.Number > 0 && (waits || s.crashes) {
+	next := decide(after)
+	waits := next.Action == errorpolicy.ActionRetry || next.Action == errorpolicy.ActionHold
+	if after == 0 && next.Number > 0 && (waits && s.excused || s.crashes) {
 		// No step has made it wait so far. The one that would is passed over.
-		return chain.DecideAfter(next.Number, s.failure, s.counts)
+		return decide(next.Number)
 	}
 	return next
 }

@@ -4,149 +4,176 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/lanes"
 )
 
-// A message is near retention once it has used nine tenths of its topic's time or
-// size. If it is waiting after a failure then, it is escalated.
+// Retention deletes a message whether it is settled or not. Before that, a retry copy
+// that cannot run is written again, and a message that has failed is escalated.
+
+const (
+	// escalationMargin is how long before retention a message is escalated, unless a
+	// tenth of the retention is less.
+	escalationMargin = time.Hour
+
+	// maxRetryTime is the most that a message gets for its retries if it is near
+	// retention when it is read, as those are where a new group starts.
+	maxRetryTime = time.Minute
+)
 
 var errNearRetention = ownErrorf("its topic's retention would delete it while it waits")
 
-// sizeLimit estimates which offsets are near a partition's size limit.
-type sizeLimit struct {
-	bytes, offsets int64 // fetched so far
-
-	near    int64 // the offsets below this are
-	rearmed int64 // the waits of those below this allow for that
+// within reports whether d is no further than margin from its topic's retention time,
+// or is near the size limit. It reads no clock.
+func (p *partition) within(margin time.Duration, d *delivery) bool {
+	keep, written := p.claim.Retention, d.msg.Time
+	return p.logSize.Near(d.msg.Offset) || keep > 0 && !written.IsZero() && p.now-written.Unix() >= int64((keep-margin)/time.Second)
 }
 
-func (s *sizeLimit) fetched(b broker.Fetched, limit int64) {
-	if s.bytes, s.offsets = s.bytes+int64(b.StoredBytes), s.offsets+b.Next-b.From; limit == 0 || s.bytes == 0 {
+// mustEscalate reports whether a message that has failed may wait no longer.
+func (p *partition) mustEscalate(d *delivery) bool {
+	if !p.within(min(p.claim.Retention/10, escalationMargin), d) {
+		return false
+	}
+	// A partition that is one lane must get through all its bad messages in time, so
+	// each gets half the time of the last, until a retry succeeds.
+	retryTime := min(cmp.Or(p.claim.Retention/100, maxRetryTime), maxRetryTime) >> p.escalations
+	return time.Since(time.Unix(d.readAt, 0)) >= retryTime
+}
+
+// waitOrEscalate calls wait, which has t wait after a failure, unless retention is near.
+func (t *trouble) waitOrEscalate(wait func()) {
+	if t.p.mustEscalate(&t.e.Value) {
+		t.escalateNow(wait)
+	} else {
+		wait()
+	}
+}
+
+// escalateNow has a worker look for a later move. With none, a retry copy is written
+// again, and any other message goes back to wait.
+func (t *trouble) escalateNow(wait func()) {
+	p, e := t.p, t.e
+	if e.Lane.Kind == lanes.Whole {
+		p.escalations = min(p.escalations+1, 63)
+	}
+	t.escalation = &escalation{reason: errNearRetention, nearRetention: true, otherwise: func() {
+		t.noLaterMove = true
+		wait()
+	}}
+	p.makeReady(e)
+}
+
+// guardAgainstRetention is the part of upkeep that looks at the oldest messages.
+func (p *partition) guardAgainstRetention() {
+	if p.g.live.Err() != nil {
 		return
 	}
-	if kept := 0.9 * float64(limit) * float64(s.offsets) / float64(s.bytes); kept < float64(b.End) {
-		s.near = max(s.near, b.End-int64(kept))
-	}
-}
-
-// nearRetention returns when d is near retention, or the zero time if that is not in sight.
-func (p *partition) nearRetention(d *delivery) time.Time {
-	switch {
-	case d.msg.Offset < p.sizeLimit.near:
-		return time.Unix(d.readAt, 0)
-	case p.claim.Retention == 0 || d.msg.Time.IsZero():
-		return time.Time{}
-	}
-	return d.msg.Time.Add(p.claim.Retention / 10 * 9)
-}
-
-// farFromRetention rules out nearly every wait, without reading the clock.
-func (p *partition) farFromRetention(d *delivery, wait time.Duration) bool {
-	const slack = 60 // seconds by which p.now may be old
-	left := d.msg.Time.Unix() + int64(p.claim.Retention/10*9/time.Second) - p.now
-	return d.msg.Offset >= p.sizeLimit.near && (p.claim.Retention == 0 || left > int64(wait/time.Second)+slack)
-}
-
-// rearmWaits has the messages that have come near the size limit during their wait
-// escalated. Unlike the time limit, that cannot be foreseen.
-func (p *partition) rearmWaits() {
-	s := &p.sizeLimit
-	if s.rearmed == s.near {
-		return
-	}
+	var renew, escalate []*trouble
 	for e := range p.entries.All() {
 		d := &e.Value
-		if d.msg.Offset >= s.near {
-			break
+		if d.msg.Offset >= p.lookedAt {
+			break // it may be about to run
 		}
-		if d.msg.Offset < s.rearmed || d.state != waiting || d.batch != nil || d.blocked || d.trouble.decision.Step == nil {
-			continue
+		idle := d.state != running && d.state != writing && d.state != dropped
+		mustRenew := idle && d.trouble != nil && d.trouble.mustRenew()
+		if !mustRenew && !p.within(p.claim.Retention/2, d) && !p.claim.RetentionUnknown {
+			break // a log is deleted from its start
 		}
-		if t := d.trouble; t.held() {
-			t.awaitRelease()
-		} else if !t.nextTry.IsZero() {
-			t.awaitRetry(time.Until(cmp.Or(t.laterTry, t.nextTry)))
+		if b := d.batch; idle && b != nil && (mustRenew || b.err != nil && p.mustEscalate(d)) {
+			p.dissolve(b)
+		}
+		switch t := d.trouble; {
+		case !idle, d.batch != nil, t == nil, d.state == ready && d.isChore():
+		case mustRenew:
+			renew = append(renew, t)
+		case d.state != queued && t.err != nil && !t.noRoute && !t.noLaterMove && p.mustEscalate(d):
+			escalate = append(escalate, t)
 		}
 	}
-	s.rearmed = s.near
-}
-
-// escalationTime returns when a failed message must stop waiting because of
-// retention, or the zero time.
-//
-// One that is old when it is read still gets a short time for its retries, since
-// a new group starts at such messages. It gets none after the message before it
-// was escalated, or a partition could not keep ahead of retention.
-func (p *partition) escalationTime(d *delivery) time.Time {
-	at := p.nearRetention(d)
-	if at.IsZero() || p.escalating {
-		return at
-	}
-	if earliest := time.Unix(d.readAt, 0).Add(min(cmp.Or(p.claim.Retention/100, time.Minute), time.Minute)); earliest.After(at) {
-		return earliest
-	}
-	return at
-}
-
-// mustEscalate reports whether that time has come.
-func (p *partition) mustEscalate(d *delivery) bool {
-	at := p.escalationTime(d)
-	return !at.IsZero() && !at.After(time.Now())
-}
-
-// escalateBeforeRetention has t escalated after wait. If no move accepts it,
-// otherwise is called.
-func (t *trouble) escalateBeforeRetention(wait time.Duration, otherwise func()) {
-	t.escalation = &escalation{
-		reason:      errNearRetention,
-		retryTopics: true,
-		otherwise:   otherwise,
-	}
-	t.p.wait(t.e, wait)
-}
-
-// awaitRetry has t wait for its next call, unless retention comes first.
-func (t *trouble) awaitRetry(wait time.Duration) {
-	p, e := t.p, t.e
-	if p.farFromRetention(&e.Value, wait) {
-		p.wait(e, wait)
+	if p.lookedAt = p.position; len(renew)+len(escalate) == 0 {
 		return
 	}
-	if at := p.escalationTime(&e.Value); !at.IsZero() && time.Until(at) < wait {
-		retryAt := time.Now().Add(wait)
-		t.escalateBeforeRetention(time.Until(at), func() { p.wait(e, time.Until(retryAt)) })
-		t.laterTry = retryAt
-		return
+
+	for _, t := range renew {
+		if t.e.Value.state != writing { // as it is if it was behind another
+			t.renew()
+		}
 	}
-	p.wait(e, wait)
+	resumes := make([]func(), len(escalate))
+	for i, t := range escalate {
+		resumes[i] = t.interruptWait()
+	}
+	p.ready.RemoveFunc(func(e *entry) bool { return e.Value.state != ready })
+	for i, t := range escalate {
+		t.escalateNow(resumes[i])
+	}
+	p.shut = false // the copies that it has not read may be as old
+	p.refill()
 }
 
-// awaitRelease has t wait for an operator, unless retention comes first.
-func (t *trouble) awaitRelease() {
-	p, e := t.p, t.e
-	if at := p.escalationTime(&e.Value); !at.IsZero() {
-		t.escalateBeforeRetention(time.Until(at), func() { p.park(e) })
-		return
+// interruptWait ends whatever t is waiting for, and returns what takes that up again.
+func (t *trouble) interruptWait() (resume func()) {
+	p, e, d := t.p, t.e, &t.e.Value
+	wasReady, nextTry, blocked, fault := d.state == ready, t.nextTry, d.blocked, d.fault
+	t.stopTimer()
+	d.state = queued
+	return func() {
+		switch d.blocked, d.fault = blocked, fault; {
+		case wasReady:
+			p.makeReady(e)
+		case !nextTry.IsZero():
+			p.wait(e, time.Until(nextTry))
+		case t.held():
+			p.park(e)
+		default:
+			t.standAside()
+		}
 	}
-	p.park(e)
 }
 
-// escalateBatch ends a batch that fails as a whole with err, and is near retention.
-// Its messages that are not escalated form new batches after pause.
-func (p *partition) escalateBatch(b *batch, err error, pause time.Duration) {
+// dissolve ends a batch that is not running, so that each of its messages can be dealt
+// with alone. Those that stay form new batches, when this one would have run.
+func (p *partition) dissolve(b *batch) {
+	if len(b.parts[0]) == 0 || b.leader().Value.state == running {
+		return
+	}
+	p.seal(b)
+	leader, pause := b.leader(), time.Duration(0)
+	if leader.Value.state == ready {
+		p.ready.Remove(leader)
+	} else {
+		leader.Value.trouble.stopTimer()
+		pause = time.Until(leader.Value.trouble.nextTry)
+	}
+	p.breakUp(b, pause)
+}
+
+// breakUp takes every message out of b, and has those that head a lane wait for pause.
+// If b has failed as a whole, that is now the failure of each.
+func (p *partition) breakUp(b *batch, pause time.Duration) {
 	for i, part := range b.parts {
 		for _, e := range part {
-			e.Value.batch, e.Value.state = nil, queued
-			switch again := func() { p.wait(e, pause) }; {
-			case !e.Heads():
-			case i == 0 && p.mustEscalate(&e.Value):
-				t := p.troubleOf(e)
-				t.err = err
-				t.escalateBeforeRetention(0, again)
-			default:
-				again()
+			if e.Value.batch, e.Value.state = nil, queued; i == 0 && b.err != nil {
+				p.troubleOf(e).err = b.err
+			}
+			if e.Heads() {
+				p.wait(e, pause)
 			}
 		}
 	}
 	b.parts = nil
+}
+
+// restOrEscalate calls rest, which has b wait after it failed as a whole with err,
+// unless retention is near. The batch then ends, and its first message is escalated.
+func (p *partition) restOrEscalate(b *batch, err error, pause time.Duration, rest func()) {
+	leader := b.leader()
+	if b.err = err; !p.mustEscalate(&leader.Value) {
+		rest()
+		return
+	}
+	p.breakUp(b, max(pause, upkeepInterval))
+	if t := leader.Value.trouble; leader.Value.state == waiting {
+		t.escalateNow(t.interruptWait())
+	}
 }

@@ -18,20 +18,22 @@ const assumedRetention = 2 * time.Hour
 func (t *trouble) timeCopy(due, notBefore time.Time) {
 	p, m, now := t.p, &t.e.Value.msg, time.Now()
 	wait, skew := moveheader.Wait(m, due, now, notBefore)
-	if t.due = now.Add(wait); skew != nil && !p.saidSkew {
+	if t.retryCopy, t.due = true, now.Add(wait); skew != nil && !p.saidSkew {
 		p.saidSkew = true
 		p.events = append(p.events, Event{Kind: ClockSkew, Topic: m.Topic, Err: skew})
 	}
 
-	written := cmp.Or(m.Time, now)
+	written, keep := cmp.Or(m.Time, now), p.claim.Retention
 	if notBefore.After(written) { // or a broker's slow clock would have it written again without end
 		written = notBefore
 	}
-	keep := p.claim.Retention
 	if p.claim.RetentionUnknown {
 		keep = assumedRetention
 	}
-	if keep > 0 {
+	switch {
+	case skew != nil && t.due.Before(due): // or each new owner would start its wait again
+		t.renewAt = now
+	case keep > 0:
 		t.renewAt = written.Add(keep / 2) // the other half is for a consumer that is down
 	}
 }
@@ -41,25 +43,17 @@ func (t *trouble) waitsAsCopy() bool {
 	return t.noRoute || !t.due.IsZero() && time.Now().Before(t.due)
 }
 
-// awaitDue has a copy that may not run yet wait until it is due, or until it must
-// be written again.
-func (t *trouble) awaitDue() {
-	p, e := t.p, t.e
-	switch renews := !t.renewAt.IsZero() && (t.noRoute || t.renewAt.Before(t.due)); {
-	case renews && t.mustRenew():
-		t.renew()
-	case renews:
-		p.wait(e, time.Until(t.renewAt))
-		t.laterTry = t.due
-	case t.noRoute:
-		p.park(e)
-	default:
-		p.wait(e, time.Until(t.due))
-	}
-}
-
+// mustRenew reports whether t is a retry copy that is to be written again if it cannot
+// run now. That resets the counts made since it was read, so one that has some is
+// escalated first.
 func (t *trouble) mustRenew() bool {
-	return !t.renewAt.IsZero() && !time.Now().Before(t.renewAt) && t.waitsAsCopy()
+	switch {
+	case !t.retryCopy, t.copied, t.decision.Step != nil && !t.noLaterMove:
+		return false
+	case t.renewalRefused:
+		return !time.Now().Before(t.renewAt)
+	}
+	return t.p.logSize.Near(t.e.Value.msg.Offset) || !t.renewAt.IsZero() && !time.Now().Before(t.renewAt)
 }
 
 // renew writes the copy again, and those that wait behind it, which keeps the
@@ -68,10 +62,15 @@ func (t *trouble) renew() {
 	p := t.p
 	for e := t.e; ; {
 		d := &e.Value
+		m := d.msg
+		if due := cmp.Or(d.trouble.due, d.trouble.nextTry); !due.IsZero() {
+			m = moveheader.WithDue(m, due)
+		}
+		d.trouble.stopTimer()
 		d.state = writing
 		p.keep(e, 0)
-		p.write(own, moveheader.WithDue(d.msg, d.trouble.due), renewal{d.trouble})
-		if e = e.Behind(); e == nil || e.Value.state != queued || e.Value.trouble == nil || !e.Value.trouble.waitsAsCopy() {
+		p.write(own, m, renewal{d.trouble})
+		if e = e.Behind(); e == nil || e.Value.state != queued || e.Value.trouble == nil || !e.Value.trouble.retryCopy || e.Value.isChore() {
 			return
 		}
 	}
@@ -106,7 +105,8 @@ func (r renewal) Done(err error) {
 		return
 	}
 	p.events = append(p.events, Event{Kind: WriteRefused, Message: *m, Topic: m.Topic, Err: err})
-	t.renewAt = time.Now().Add(t.nextBlockedWait(blockedBackoff))
+	t.renewalRefused, t.renewAt = true, time.Now().Add(t.nextBlockedWait(blockedBackoff))
+	t.due = cmp.Or(t.due, t.nextTry)
 	if e.Value.state = queued; e.Heads() {
 		p.makeReady(e)
 		p.schedule()

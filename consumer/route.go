@@ -133,11 +133,10 @@ func (c *Consumer) routeOf(t *topic, a moveheader.Address) *route {
 	return from.source
 }
 
-// routeOfUnaddressed returns the route of a copy in t that is for every group. In
-// a retry topic that several routes share, it is the route of its source.
-func (c *Consumer) routeOfUnaddressed(t *topic, a moveheader.Address) *route {
-	if from := c.topics[a.Route]; t.source == nil && from != nil && slices.Contains(t.retries, from.source) {
+// routeOfOrigin returns the route of the origin of a copy in the retry topic t, or nil.
+func (c *Consumer) routeOfOrigin(t *topic, a moveheader.Address) *route {
+	if from := c.topics[a.Route]; t.source == nil && from != nil {
 		return from.source
 	}
-	return t.usual()
+	return nil
 }

@@ -35,7 +35,7 @@ func (p *partition) failWhole(b *batch, pass pass, w watch, err error) {
 	}, func(escaped *errorpolicy.PanicError) {
 		p.passOnBatch(b, func() {
 			t := p.troubleOf(b.leader())
-			t.err, b.resting = err, true
+			t.err, b.err, b.resting = err, err, true
 			t.block(HookFailed, "", fmt.Errorf("a matcher failed: %w", attempt.Failure(escaped, false)), t.nextBlockedWait(blockedBackoff))
 		})
 	})
@@ -56,7 +56,7 @@ func (p *partition) failAlone(b *batch, call circuit.Call, err error) {
 
 	p.mu.Lock()
 	behind := e.Behind()
-	e.Value.batch, b.parts[0] = nil, nil
+	e.Value.batch, b.parts[0], b.err = nil, nil, nil
 	p.unlock()
 	defer p.goOnWithout(b, offset, behind) // also after runtime.Goexit in a hook
 	p.fail(e)
@@ -125,28 +125,24 @@ func (p *partition) judgeWhole(b *batch, call circuit.Call, err error, whole boo
 	// half will close it.
 	if !named && !throttled {
 		p.g.tellBreaker(call, leader, err)
-	} else if excuse := p.excuse(leader, call, err); excuse != nil {
+	} else if p.excuse(leader, call, err) {
 		return func() {
-			if p.mustEscalate(&leader.Value) {
-				p.escalateBatch(b, err, upkeepInterval)
-				return
-			}
-			b.resting = true
-			excuse()
+			p.restOrEscalate(b, err, 0, func() {
+				b.resting = true
+				leader.Value.trouble.standAside()
+			})
 		}
 	}
 	p.g.report.emit(&Event{Kind: BatchFailed, Message: leader.Value.msg, Err: err, ctx: leader.Value.trouble.ctx})
 	if whole {
 		return func() {
 			b.retries++
-			if pause := cmp.Or(wait, pace.Delay(b.retries)); p.mustEscalate(&leader.Value) {
-				p.escalateBatch(b, err, max(pause, upkeepInterval))
-			} else {
-				p.proceed(b, pause)
-			}
+			pause := cmp.Or(wait, pace.Delay(b.retries))
+			p.restOrEscalate(b, err, pause, func() { p.proceed(b, pause) })
 		}
 	}
 	return func() {
+		b.err = nil
 		half := (len(part) + 1) / 2
 		b.parts = slices.Replace(b.parts, 0, 1, part[:half:half], part[half:])
 		p.proceed(b, wait)

@@ -189,7 +189,7 @@ func (d *delivery) unsettled(activity Activity, now time.Time) (Unsettled, error
 		t := d.trouble
 		u.Attempts, err = t.attempts.Failures, cmp.Or(err, t.err)
 		if activity == Waiting || d.blocked && !t.noRoute {
-			u.NextTry = cmp.Or(t.laterTry, t.nextTry)
+			u.NextTry = t.nextTry
 		}
 	}
 	return u, err

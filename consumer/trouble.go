@@ -27,25 +27,25 @@ type trouble struct {
 
 	ctx context.Context // what the monitor kept of its last call, if anything
 
-	err        error // the last failure
-	decision   errorpolicy.Decision
-	escalation *escalation
-	escalated  bool
-	undone     bool  // the decision is still to be carried out
-	copied     bool  // a moved copy of it is stored
-	unsent     []int // the decision's notifications that were refused; nil before any is written
-	tries      int   // at the decision, while it is blocked
+	err         error // the last failure
+	decision    errorpolicy.Decision
+	escalation  *escalation
+	noLaterMove bool  // accepts the last failure
+	undone      bool  // the decision is still to be carried out
+	copied      bool  // a moved copy of it is stored
+	unsent      []int // the decision's notifications that were refused; nil before any is written
+	tries       int   // at the decision, while it is blocked
 
 	// Of a copy.
-	due     time.Time
-	renewAt time.Time // zero if retention will not take it
-	noRoute bool      // the route that moved it is not in this consumer
+	due                       time.Time
+	renewAt                   time.Time // zero if no time limit will delete it
+	retryCopy, renewalRefused bool
+	noRoute                   bool // the route that moved it is not in this consumer
 
-	nextTry  time.Time // zero if no timer will end the wait
-	laterTry time.Time // when the handler is to be called, if the timer is for something before that
-	timer    *time.Timer
-	charged  bool
-	parked   bool // so a timer or a list may point at it for ever
+	nextTry time.Time // zero if no timer will end the wait
+	timer   *time.Timer
+	charged bool
+	parked  bool // so a timer or a list may point at it for ever
 }
 
 // history is the failures of a message so far.
@@ -111,7 +111,7 @@ func (p *partition) keep(e *entry, extra int) {
 func (p *partition) park(e *entry) {
 	e.Value.state = waiting
 	t := p.troubleOf(e)
-	t.nextTry, t.laterTry, t.parked = time.Time{}, time.Time{}, true
+	t.nextTry, t.parked = time.Time{}, true
 	p.copyOut(&e.Value)
 	p.keep(e, 0)
 	p.g.feeder.freed() // the partition may be blocked now
@@ -137,22 +137,21 @@ func (p *partition) wait(e *entry, d time.Duration) {
 func (t *trouble) expire() {
 	t.p.mu.Lock()
 	defer t.p.unlock()
-	switch {
-	case !t.waits() || t.nextTry.IsZero() || time.Now().Before(t.nextTry):
-	case t.mustRenew() && t.p.g.live.Err() == nil: // here, since a pause must not delay it
-		t.renew()
-	default:
+	if t.waits() && !t.nextTry.IsZero() && !time.Now().Before(t.nextTry) {
 		t.endWait()
 	}
 }
 
-// wake takes the partition's lock, and ends a wait that has no timer.
-func (t *trouble) wake() {
+// wake takes the partition's lock. It ends a wait that has no timer, and reports
+// whether there was one.
+func (t *trouble) wake() bool {
 	t.p.mu.Lock()
 	defer t.p.unlock()
-	if t.waits() && t.nextTry.IsZero() && !t.held() {
+	waits := t.waits() && t.nextTry.IsZero() && !t.held()
+	if waits {
 		t.endWait()
 	}
+	return waits
 }
 
 func (t *trouble) waits() bool {

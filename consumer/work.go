@@ -64,7 +64,9 @@ func (p *partition) returned(e *entry, handled bool) {
 		p.g.strays.end(p, e)
 		p.mu.Lock()
 	case handled:
-		p.escalating = false
+		if e.Value.trouble != nil {
+			p.escalations = 0
+		}
 		p.settle(e)
 	}
 }

@@ -202,6 +202,9 @@ func (r *runner) copyOf(l *Letter, via *route) broker.Message {
 		To: via.topic, For: r.Request.addressee(via), Count: l.Redrives + 1,
 		Origin: l.first, OriginTime: l.OriginTime, OriginGroup: l.firstGroup, Transformed: strings.Join(l.Transformed, ","),
 	}
+	if failedIn := l.Origin.Topic; failedIn != l.first.Topic && failedIn != via.topic {
+		back.Route = failedIn
+	}
 	if l.borrowed { // it must not take on the identity of the message whose headers it has
 		back = moveheader.Redrive{To: via.topic, Count: 1, Origin: broker.Position{Offset: broker.NoOffset}}
 	}

@@ -212,9 +212,14 @@ func (q *Queue[T]) PushFront(e *Entry[T]) {
 
 // Remove takes e out, wherever it is. It walks the whole queue.
 func (q *Queue[T]) Remove(e *Entry[T]) {
+	q.RemoveFunc(func(other *Entry[T]) bool { return other == e })
+}
+
+// RemoveFunc takes out every entry that unwanted selects.
+func (q *Queue[T]) RemoveFunc(unwanted func(*Entry[T]) bool) {
 	var rest Queue[T]
 	for next := q.Pop(); next != nil; next = q.Pop() {
-		if next != e {
+		if !unwanted(next) {
 			rest.Push(next)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 type Redrive struct {
 	To    string
 	For   string // the one group that is to handle it, if any
+	Route string // the topic whose route failed it, if a retry topic could not tell from Origin
 	Count int    // this redrive included
 
 	Origin      broker.Position // its Offset may be unknown
@@ -42,5 +43,6 @@ func (s *Stamper) StampRedrive(rd *Redrive, letter *broker.Message, stale func(k
 
 	s.addSeal(rd.To, letter)
 	s.addText(broker.HeaderRetryGroup, rd.For)
+	s.addText(broker.HeaderRetryRoute, rd.Route)
 	return s.end(rd.To, letter)
 }

@@ -91,7 +91,8 @@ func Expand(m *broker.Message, idHeader string) {
 
 // derivedID returns the id that follows from the origin of the copy m, or "".
 func derivedID(m broker.Message) string {
-	if origin := m.Origin(); origin.Partition == broker.NoPartition || origin == m.Position() {
+	m.Partition = broker.NoPartition // or one with no origin would stand for its own
+	if m.Origin().Partition == broker.NoPartition {
 		return ""
 	}
 	return identity.Of(m)

@@ -67,7 +67,7 @@ func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Messag
 	}
 	from := place{Position: source.Position(), time: source.Time}
 	if MayBeMoved(source) {
-		from = place{source.Origin(), source.OriginTime(), source.Moved()}
+		from = place{Position: source.Origin(), time: source.OriginTime(), moved: source.Moved()}
 	}
 	s.addID(mv, source)
 	s.addFailure(mv)
@@ -79,8 +79,9 @@ func (s *Stamper) Stamp(mv *Move, source, payload *broker.Message) broker.Messag
 // place is where a message first stood.
 type place struct {
 	broker.Position
-	time  time.Time
-	moved bool // since then
+	time   time.Time
+	moved  bool   // since then
+	readIn string // the topic where it was last read, retry topics aside
 }
 
 // Each partition has a Stamper, so one keeps no more than a usual copy needs.
@@ -151,7 +152,7 @@ func (s *Stamper) addOrigin(mv *Move, source *broker.Message, origin *place) {
 	s.addText(broker.HeaderSourceGroup, group)
 
 	// A redrive goes to whoever failed last, who is mostly the first too.
-	if readIn != origin.Topic {
+	if origin.readIn = readIn; readIn != origin.Topic {
 		s.addText(broker.HeaderFailureTopic, readIn)
 	}
 	if mv.Mover.Group != group {
@@ -186,8 +187,13 @@ func (s *Stamper) addRouting(mv *Move, payload *broker.Message, origin *place) {
 		s.add(broker.HeaderRetryAt, mv.Due.UTC().AppendFormat(s.text, time.RFC3339Nano))
 	}
 	s.addText(broker.HeaderRetryGroup, mv.Mover.Group)
-	if !slices.Contains(mv.Mover.Topics, origin.Topic) {
-		s.addText(broker.HeaderRetryRoute, mv.Mover.Topics[0])
+	// The topic where it was read says best which route it is on, even if that is split later.
+	route := origin.readIn
+	if !slices.Contains(mv.Mover.Topics, route) {
+		route = mv.Mover.Topics[0]
+	}
+	if route != origin.Topic {
+		s.addText(broker.HeaderRetryRoute, route)
 	}
 }
 

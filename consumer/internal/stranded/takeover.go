@@ -17,6 +17,9 @@ import (
 // retryInterval is how long a takeover that has failed waits before its next try.
 const retryInterval = time.Minute
 
+// rolloutTime is how long the former group may run beside this one before that is reported.
+const rolloutTime = 10 * time.Minute
+
 // takeover writes the unfinished retry copies of former groups again, addressed to
 // this group. The owner of a partition does that for the partition. Each new copy
 // names its original, so the log tells the next owner what is left to do.
@@ -47,6 +50,9 @@ type formerProgress struct {
 	// What has been reported since the last success, so that no try repeats it.
 	told   outcome
 	warned bool
+
+	liveSince  time.Time
+	warnedLive bool
 }
 
 func newTakeover(ctx context.Context, c *client) (*takeover, error) {
@@ -130,6 +136,7 @@ func (t *takeover) try(ctx context.Context, key formerTopic, progress *formerPro
 		progress.commits = commits
 	}
 	if err == nil && mayRead(g, key.topic) {
+		t.stillLive(key, progress)
 		return false
 	} else if err == nil {
 		err = t.takeTopic(ctx, key, partitions, progress.commits, &result)
@@ -144,6 +151,17 @@ func (t *takeover) try(ctx context.Context, key formerTopic, progress *formerPro
 	}
 	*progress = formerProgress{commits: progress.commits}
 	return true
+}
+
+// stillLive reports a takeover that has waited too long for the former group to stop.
+func (t *takeover) stillLive(key formerTopic, progress *formerProgress) {
+	if progress.liveSince.IsZero() {
+		progress.liveSince = time.Now()
+	}
+	if !progress.warnedLive && time.Since(progress.liveSince) >= rolloutTime {
+		progress.warnedLive = true
+		t.warn(key.topic, fmt.Errorf("the copies of former group %q are not taken over while one of its members reads the topic; stop those members, or let them handle the copies", key.group))
+	}
 }
 
 func (t *takeover) report(key formerTopic, progress *formerProgress, result outcome, err error) {

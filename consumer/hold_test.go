@@ -337,7 +337,7 @@ func TestAMatcherThatPanicsHoldsItsBatch(t *testing.T) {
 }
 
 // wrapper is an error whose methods panic on a nil pointer.
-type wrapper struct{ cause error } //nolint:errname // named for what it does
+type wrapper struct{ cause error }
 
 func (w *wrapper) Error() string { return w.cause.Error() }
 func (w *wrapper) Unwrap() error { return w.cause }

@@ -2,6 +2,9 @@ package consumer_test
 
 import (
 	"context"
+	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/consumer/consumertest"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/errorpolicy/breaker"
 )
 
 const retention = time.Hour
@@ -152,5 +156,215 @@ func TestAMessageThatIsOldWhenItIsReadStillGetsItsQuickRetries(t *testing.T) {
 		}
 		k.Settle()
 		assert.Empty(t, k.Broker.Messages("D"))
+	})
+}
+
+// lostOf counts the values that were neither handled nor are in D.
+func lostOf(k *kit, want []string) (lost int) {
+	safe := make(map[string]bool)
+	for _, v := range append(handled(k), valuesOf(k.Broker.Messages("D"))...) {
+		safe[v] = true
+	}
+	for _, v := range want {
+		if !safe[v] {
+			lost++
+		}
+	}
+	return lost
+}
+
+func TestSeveralBadMessagesAmongSoundOnesKeepAheadOfRetention(t *testing.T) {
+	h := func(_ context.Context, m broker.Message) error {
+		if number(m.Value)%10 == 0 {
+			return errA
+		}
+		return nil
+	}
+	consumertest.Run(t, config(h, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "T")
+		padding := broker.Headers{{Key: "padding", Value: []byte(strings.Repeat("x", 20_000))}}
+		for _, v := range numbers(1000) {
+			k.Broker.Append("T", broker.Message{Value: []byte(v), Headers: padding})
+		}
+		pass(k, "T", 3*time.Hour) // no restart, no pause
+		assert.Zero(t, lostOf(k, numbers(1000)), "lost, of 1000")
+	})
+}
+
+func TestADueCopyDoesNotKeepOthersFromRenewalWhileCallsAreStopped(t *testing.T) {
+	for _, why := range []string{"pause", "breaker", "throttle"} {
+		t.Run(why, func(t *testing.T) {
+			var down atomic.Bool
+			h := func(_ context.Context, m broker.Message) error {
+				switch {
+				case m.Attempt() == 1 && string(m.Value) == "soon":
+					return errorpolicy.After(time.Minute, errA)
+				case m.Attempt() == 1:
+					return errorpolicy.After(5*time.Hour, errA)
+				case down.Load() && why == "throttle":
+					return errorpolicy.Throttled(2*time.Hour, errB)
+				case down.Load():
+					return errB
+				}
+				return nil
+			}
+			cfg := config(h, errorpolicy.Retry().ApplyTo(is(errB)), retryIn("R", time.Second), move("D"))
+			var err error
+			cfg.Breaker, err = breaker.New(breaker.Config{Errors: []errorpolicy.Matcher{is(errB)}, Threshold: 1})
+			require.NoError(t, err)
+			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+				keepForAnHour(k, "R")
+				k.Send("T", append([]string{"soon"}, numbers(20)...)...)
+				k.Advance(10 * time.Second)
+				if down.Store(true); why == "pause" {
+					k.Consumer.Pause()
+				}
+				pass(k, "R", 2*time.Minute)
+				k.Rebalance()
+				pass(k, "R", 70*time.Minute)
+				down.Store(false)
+				k.Restart()
+				k.Advance(6 * time.Hour)
+				assert.Zero(t, lostOf(k, numbers(20)), "lost, of 20 copies that were not yet due")
+				assert.Zero(t, lostOf(k, []string{"soon"}), "the copy that was due")
+			})
+		})
+	}
+}
+
+func TestACopyThatFallsDueDuringAPauseIsRenewed(t *testing.T) {
+	consumertest.Run(t, config(failsOnce, retryIn("R", 10*time.Minute), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Send("T", numbers(20)...)
+		k.Advance(time.Second)
+		k.Consumer.Pause()
+		pass(k, "R", 70*time.Minute)
+		k.Restart()
+		k.Advance(time.Hour)
+		assert.Zero(t, lostOf(k, numbers(20)), "lost, of 20")
+	})
+}
+
+func TestCopiesBehindAHeldCopyOfTheirKeyAreRenewed(t *testing.T) {
+	var mended atomic.Bool
+	h := func(_ context.Context, m broker.Message) error {
+		switch first := string(m.Value) == "first"; {
+		case m.Attempt() == 1 && first:
+			return errorpolicy.After(time.Minute, errA)
+		case m.Attempt() == 1:
+			return errorpolicy.After(5*time.Hour, errA)
+		case first && !mended.Load():
+			return errB
+		}
+		return nil
+	}
+	consumertest.Run(t, config(h, retryIn("R", time.Second), stop().HoldLane()), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Broker.Append("T", append([]broker.Message{message("0", "first")}, keyed(20, 1)...)...)
+		pass(k, "R", 70*time.Minute)
+		mended.Store(true)
+		k.Restart()
+		k.Advance(6 * time.Hour)
+		assert.Zero(t, lostOf(k, numbers(20)), "lost, of 20 copies that were not yet due")
+	})
+}
+
+func TestAMessageThatWaitsForAThrottleOrTheBreakerIsEscalated(t *testing.T) {
+	for _, why := range []string{"throttle", "breaker", "RetryWhole"} {
+		t.Run(why, func(t *testing.T) {
+			var down atomic.Bool
+			down.Store(true)
+			answer := func() error {
+				switch {
+				case !down.Load():
+					return nil
+				case why == "throttle":
+					return errorpolicy.Throttled(25*time.Minute, errA)
+				case why == "RetryWhole":
+					return errorpolicy.After(25*time.Minute, errA)
+				}
+				time.Sleep(time.Second) // so that every message is running before the breaker opens
+				return errA
+			}
+			cfg := config(func(context.Context, broker.Message) error { return answer() }, errorpolicy.Retry(), move("D"))
+			cfg.Order = consumer.ByKey
+			n := 1
+			switch why {
+			case "breaker":
+				n = 60
+				cfg.Breaker, _ = breaker.New(breaker.Config{Errors: []errorpolicy.Matcher{is(errA)}})
+			case "RetryWhole":
+				cfg.Handler, cfg.Batch = nil, consumer.Batch{Handler: func(context.Context, []broker.Message) error { return answer() }, RetryWhole: []errorpolicy.Matcher{is(errA)}}
+			}
+			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+				keepForAnHour(k, "T")
+				k.Broker.Append("T", keyed(n, n)...)
+				pass(k, "T", 61*time.Minute)
+				down.Store(false)
+				k.Restart()
+				k.Advance(time.Hour)
+				assert.Zero(t, lostOf(k, numbers(n)), "lost, of "+strconv.Itoa(n)+" that had all failed and were waiting")
+			})
+		})
+	}
+}
+
+func TestAMessageWhoseDecisionIsBlockedDoesNotLoseThoseBehindIt(t *testing.T) {
+	failing := func(context.Context, errorpolicy.Failure) (*broker.Message, error) { return nil, errB }
+	for name, policies := range map[string][]errorpolicy.Policy{
+		"a Retry's hook fails":                   {errorpolicy.Retry().Publish("N", failing), move("D")},
+		"a hold's notification is refused":       {stop().HoldLane().Publish("N", notify), move("D")},
+		"the letter is stored, and not its note": {move("D").Publish("N", notify)},
+		"the first move's topic is too small":    {move("N").ApplyTo(is(errA)), move("D")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			consumertest.Run(t, config(rejecting("bad").handle, policies...), func(t *testing.T, k *kit) {
+				keepForAnHour(k, "T")
+				limitTopic(k, "N", 1)
+				k.Send("T", "bad")
+				k.Advance(time.Second)
+				k.Send("T", numbers(100)...)
+				pass(k, "T", 62*time.Minute)
+				k.Restart()
+				k.Advance(time.Hour)
+				assert.Zero(t, lostOf(k, append(numbers(100), "bad")), "lost, of 101")
+			})
+		})
+	}
+}
+
+func TestACopyWhoseLetterIsRefusedIsRenewed(t *testing.T) {
+	consumertest.Run(t, config(rejecting("bad").handle, retryIn("R", time.Second), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		limit := limitTopic(k, "D", 1)
+		k.Send("T", "bad")
+		pass(k, "R", 3*time.Hour)
+		limit.Store(1 << 20)
+		k.Restart()
+		k.Advance(time.Hour)
+		assert.Equal(t, []string{"bad"}, valuesOf(k.Broker.Messages("D")))
+	})
+}
+
+func TestAnOldBacklogIsNotMovedInAShortOutage(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	var outageEnds time.Time
+	h := func(context.Context, broker.Message) error {
+		if time.Now().Before(outageEnds) {
+			return errB
+		}
+		return nil
+	}
+	consumertest.Run(t, config(h, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+		k.Broker.SetRetention("T", week)
+		k.Rebalance()
+		outageEnds = time.Now().Add(2 * time.Minute)
+		for _, m := range keyed(500, 50) {
+			m.Time = time.Now().Add(16*time.Hour - week)
+			k.Broker.Append("T", m)
+		}
+		k.Advance(10 * time.Minute)
+		assert.Empty(t, k.Broker.Messages("D"))
+		assert.Len(t, handled(k), 500)
 	})
 }

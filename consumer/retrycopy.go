@@ -48,7 +48,7 @@ func (t *trouble) waitsAsCopy() bool {
 // escalated first.
 func (t *trouble) mustRenew() bool {
 	switch {
-	case !t.retryCopy, t.copied, t.decision.Step != nil && !t.noLaterMove:
+	case !t.retryCopy, t.copied, t.decision.Step != nil && !t.noLaterMove && !t.noRoute:
 		return false
 	case t.renewalRefused:
 		return !time.Now().Before(t.renewAt)

@@ -317,3 +317,24 @@ func TestCopiesInARetryTopicThatNoMemberReadsAreReported(t *testing.T) {
 		assert.ElementsMatch(t, numbers(20), h.values())
 	})
 }
+
+func TestARebalanceDoesNotStartASkewedCopysWaitAgain(t *testing.T) {
+	h := &spy{answer: failsOnce}
+	consumertest.Run(t, config(h.handle, retryIn("R", 10*time.Minute)), func(t *testing.T, k *kit) {
+		k.Send("T", "m")
+		k.Settle()
+
+		// The same copy, as a member whose clock is three hours ahead writes it.
+		m, ahead := k.Broker.Messages("R")[0].Clone(), time.Now().Add(3*time.Hour).UTC()
+		m.Time, m.Headers = ahead, m.Headers.
+			With("x-failure-time", []byte(ahead.Format(time.RFC3339Nano))).
+			With("x-retry-at", []byte(ahead.Add(10*time.Minute).Format(time.RFC3339Nano)))
+		firstRead := time.Now()
+		k.Broker.Append("R", m)
+		for range 50 {
+			k.Advance(6 * time.Minute)
+			k.Rebalance()
+		}
+		assert.LessOrEqual(t, h.seen()[2].at.Sub(firstRead), 11*time.Minute)
+	})
+}

@@ -36,11 +36,8 @@ type trouble struct {
 	unsent      []int // the decision's notifications that were refused; nil before any is written
 	tries       int   // at the decision, while it is blocked
 
-	// Of a copy.
-	due                       time.Time
-	renewAt                   time.Time // zero if no time limit will delete it
-	retryCopy, renewalRefused bool
-	noRoute                   bool // the route that moved it is not in this consumer
+	due            time.Time // of a copy
+	renewalRefused bool
 
 	nextTry time.Time // zero if no timer will end the wait
 	timer   *time.Timer
@@ -48,12 +45,17 @@ type trouble struct {
 	parked  bool // so a timer or a list may point at it for ever
 }
 
-// history is the failures of a message so far.
+// history is what a trouble needs again if a write is refused after it was recycled.
 type history struct {
 	attempts identity.Attempts
 	counts   [4]int        // holds attempts.Steps for a chain of usual length
 	since    time.Time     // of its first failure here
 	elapsed  time.Duration // from then to its last
+
+	// Of a copy.
+	renewAt   time.Time // zero if no time limit will delete it
+	retryCopy bool
+	noRoute   bool // the route that moved it is not in this consumer
 }
 
 // take makes h what other is, and keeps no pointer into other.

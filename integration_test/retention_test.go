@@ -62,22 +62,24 @@ func TestARetryThatWouldOutlastRetentionEndsInALaterMove(t *testing.T) {
 	s.awaitCommit(orders, 101)
 	assert.Equal(t, values(sent[1:]), h.handled())
 	assert.Equal(t, "m0", string(s.only(dead).Value))
-	assert.GreaterOrEqual(t, s.only(dead).Timestamp.Sub(sent[0].Timestamp), 4400*time.Millisecond)
+	assert.GreaterOrEqual(t, s.only(dead).Timestamp.Sub(sent[0].Timestamp), 3*time.Second, "nine tenths, on a clock of whole seconds")
+}
+
+// padded returns numbered records of one key, each with size bytes that do not compress.
+func padded(from, to, size int) []*kgo.Record {
+	records := numbered(from, to, 1)
+	for _, r := range records {
+		r.Headers = []kgo.RecordHeader{{Key: "padding", Value: noise(size)}}
+	}
+	return records
 }
 
 func TestARetryThatTheSizeLimitWouldOvertakeEndsInALaterMove(t *testing.T) {
 	s := newScene(t)
 	// The short time limit only shortens the time that a message gets in any case.
 	orders, dead := s.topic("orders", 1, "retention.bytes=100000", "retention.ms=100000"), s.topic("dead", 1)
-	padded := func(from, to int) []*kgo.Record {
-		records := numbered(from, to, 1)
-		for _, r := range records {
-			r.Headers = []kgo.RecordHeader{{Key: "padding", Value: noise(1000)}}
-		}
-		return records
-	}
 	h := s.failing("m0")
-	s.produce(orders, padded(0, 50)...)
+	s.produce(orders, padded(0, 50, 1000)...)
 	m := s.start(orders, h, errorpolicy.Retry().Backoff(errorpolicy.Fixed(time.Hour)), errorpolicy.MoveMessage(dead))
 	await(t, func() error {
 		p := m.Status().Partitions
@@ -85,10 +87,37 @@ func TestARetryThatTheSizeLimitWouldOvertakeEndsInALaterMove(t *testing.T) {
 	})
 	assert.Empty(t, s.read(dead))
 
-	s.produce(orders, padded(50, 95)...)
+	s.produce(orders, padded(50, 95, 1000)...)
 	s.awaitCommit(orders, 95)
 	assert.Equal(t, "m0", string(s.only(dead).Value))
 	assert.Len(t, h.handled(), 94)
+}
+
+func TestALargeHeldMessageIsNotEscalatedFromANearlyEmptyTopic(t *testing.T) {
+	s := newScene(t)
+	orders, dead := s.topic("orders", 1, "retention.bytes=1000000000", "retention.ms=100000"), s.topic("dead", 1)
+	s.produce(orders, padded(0, 1, 900_000)...)
+	m := s.start(orders, s.failing("m0"), errorpolicy.Stop().HoldLane(), errorpolicy.MoveMessage(dead))
+	m.awaitHeld()
+	s.produce(orders, numbered(1, 5000, 1)...) // if all were as large as the first, the topic would be full
+	await(t, func() error {
+		p := m.Status().Partitions
+		return unless(len(p) == 1 && p[0].Age >= 8*time.Second, "m0 has not waited yet")
+	})
+	assert.Empty(t, s.read(dead))
+}
+
+func TestACopyIsRenewedNearTheSizeLimit(t *testing.T) {
+	s := newScene(t)
+	orders := s.topic("orders", 1, "retention.bytes=100000")
+	s.start(orders, s.failing("m0"), errorpolicy.MoveMessage(orders).RetryAfter(errorpolicy.Fixed(time.Hour)))
+	s.awaitCommit(orders, 0)
+	s.produce(orders, padded(0, 1, 1000)...)
+	s.awaitSize(orders, 2)
+
+	s.produce(orders, padded(1, 95, 1000)...)
+	s.awaitSize(orders, 97)
+	assert.Equal(t, "m0", string(s.read(orders)[96].Value))
 }
 
 func TestARenamedGroupTakesOverWaitingCopies(t *testing.T) {

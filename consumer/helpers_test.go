@@ -82,7 +82,11 @@ func (s *spy) seen() []call {
 	return slices.Clone(s.calls)
 }
 
-func (s *spy) count() int { return len(s.seen()) }
+func (s *spy) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.calls)
+}
 
 func (s *spy) values() []string {
 	var all []string

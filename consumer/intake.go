@@ -205,7 +205,7 @@ func (p *partition) redrivenToRetryTopic(m *broker.Message) bool {
 func (p *partition) defers(e *entry) bool {
 	if t := e.Value.trouble; t != nil {
 		switch waits := t.waitsAsCopy(); {
-		case (waits || p.g.callsStopped()) && t.mustRenew():
+		case (waits || t.noLaterMove || p.g.callsStopped()) && e.Value.batch == nil && t.mustRenew():
 			t.renew()
 			return true
 		case t.noRoute:

@@ -106,6 +106,7 @@ type partition struct {
 	oldest, warned int64 // offsets, for upkeep
 	lookedAt       int64 // the position at the last upkeep
 	logSize        logsize.Estimate
+	renewBySize    bool // as of the last upkeep
 	saidSkew       bool
 	passedOver     passedOver
 }

@@ -40,6 +40,12 @@ func (p *partition) mustEscalate(d *delivery) bool {
 	return time.Since(time.Unix(d.readAt, 0)) >= retryTime
 }
 
+// mayEscalate reports whether d has a failure that a later move might accept.
+func (d *delivery) mayEscalate() bool {
+	t := d.trouble
+	return t != nil && t.err != nil && !t.noRoute && !t.noLaterMove
+}
+
 // waitOrEscalate calls wait, which has t wait after a failure, unless retention is near.
 func (t *trouble) waitOrEscalate(wait func()) {
 	if t.p.mustEscalate(&t.e.Value) {
@@ -68,6 +74,7 @@ func (p *partition) guardAgainstRetention() {
 	if p.g.live.Err() != nil {
 		return
 	}
+	p.renewBySize = p.renewalGainsRoom()
 	var renew, escalate []*trouble
 	for e := range p.entries.All() {
 		d := &e.Value
@@ -79,14 +86,14 @@ func (p *partition) guardAgainstRetention() {
 		if !mustRenew && !p.within(p.claim.Retention/2, d) && !p.claim.RetentionUnknown {
 			break // a log is deleted from its start
 		}
-		if b := d.batch; idle && b != nil && (mustRenew || b.err != nil && p.mustEscalate(d)) {
+		if b := d.batch; idle && b != nil && (mustRenew || (b.err != nil || d.mayEscalate()) && p.mustEscalate(d)) {
 			p.dissolve(b)
 		}
 		switch t := d.trouble; {
 		case !idle, d.batch != nil, t == nil, d.state == ready && d.isChore():
 		case mustRenew:
 			renew = append(renew, t)
-		case d.state != queued && t.err != nil && !t.noRoute && !t.noLaterMove && p.mustEscalate(d):
+		case d.state != queued && d.mayEscalate() && p.mustEscalate(d):
 			escalate = append(escalate, t)
 		}
 	}
@@ -95,9 +102,7 @@ func (p *partition) guardAgainstRetention() {
 	}
 
 	for _, t := range renew {
-		if t.e.Value.state != writing { // as it is if it was behind another
-			t.renew()
-		}
+		t.renew()
 	}
 	resumes := make([]func(), len(escalate))
 	for i, t := range escalate {
@@ -109,6 +114,20 @@ func (p *partition) guardAgainstRetention() {
 	}
 	p.shut = false // the copies that it has not read may be as old
 	p.refill()
+}
+
+// renewalGainsRoom reports whether the oldest message is near the size limit, and the log
+// after it has records that are not waiting. With none, renewal would go on for ever.
+func (p *partition) renewalGainsRoom() bool {
+	first := p.entries.First()
+	if first == nil || !p.logSize.Near(first.Value.msg.Offset) {
+		return false
+	}
+	others := p.end - first.Value.msg.Offset
+	for range p.entries.All() {
+		others--
+	}
+	return others > 0
 }
 
 // interruptWait ends whatever t is waiting for, and returns what takes that up again.

@@ -116,9 +116,9 @@ func TestAMessageThatWouldWaitPastRetentionGoesToALaterMove(t *testing.T) {
 func TestARunOfBadMessagesKeepsAheadOfRetention(t *testing.T) {
 	inEachOrder(t, func(t *testing.T, order consumer.Order) {
 		single := config(answering(errA).handle, errorpolicy.Retry(), move("D"))
-		batched := (&sink{answer: func(*sink, []broker.Message) error { return errA }}).config(order, move("D"))
-		single.Order, batched.Batch.RetryWhole = order, []errorpolicy.Matcher{is(errA)}
-		for _, cfg := range []consumer.Config{single, batched} {
+		whole := (&sink{answer: func(*sink, []broker.Message) error { return errA }}).config(order, move("D"))
+		single.Order, whole.Batch.RetryWhole = order, []errorpolicy.Matcher{is(errA)}
+		for _, cfg := range []consumer.Config{single, whole} {
 			consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
 				keepForAnHour(k, "T")
 				k.Broker.Append("T", keyed(50, 2)...)

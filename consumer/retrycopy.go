@@ -53,31 +53,41 @@ func (t *trouble) mustRenew() bool {
 	case t.renewalRefused:
 		return !time.Now().Before(t.renewAt)
 	}
-	return t.p.logSize.Near(t.e.Value.msg.Offset) || !t.renewAt.IsZero() && !time.Now().Before(t.renewAt)
+	return t.p.renewBySize && t.p.logSize.Near(t.e.Value.msg.Offset) || !t.renewAt.IsZero() && !time.Now().Before(t.renewAt)
 }
 
-// renew writes the copy again, and those that wait behind it, which keeps the
-// order of a key. Each is settled when its new copy is confirmed.
-func (t *trouble) renew() {
-	p := t.p
-	for e := t.e; ; {
-		d := &e.Value
-		m := d.msg
-		if due := cmp.Or(d.trouble.due, d.trouble.nextTry); !due.IsZero() {
-			m = moveheader.WithDue(m, due)
-		}
-		d.trouble.stopTimer()
-		d.state = writing
-		p.keep(e, 0)
-		p.write(own, m, renewal{d.trouble})
-		if e = e.Behind(); e == nil || e.Value.state != queued || e.Value.trouble == nil || !e.Value.trouble.retryCopy || e.Value.isChore() {
-			return
-		}
+// renew writes the copy again. It is settled when the new copy is confirmed.
+func (t *trouble) renew() { t.renewWith(t.p.end) }
+
+// renewWith is renew, after which the copies that wait behind t are written again too,
+// up to an offset. That keeps them in order.
+func (t *trouble) renewWith(upTo int64) {
+	p, d := t.p, &t.e.Value
+	m := d.msg
+	if due := cmp.Or(t.due, t.nextTry); !due.IsZero() {
+		m = moveheader.WithDue(m, due, time.Now())
 	}
+	t.stopTimer()
+	d.state = writing
+	p.keep(t.e, 0)
+	p.write(own, m, renewal{t, upTo})
 }
 
 // renewal is the receipt of a copy that is written again.
-type renewal struct{ *trouble }
+type renewal struct {
+	*trouble
+	upTo int64 // the log's end before the write, so that no new copy is below it
+}
+
+func (r renewal) renewThoseBehind() {
+	for e := r.e.Behind(); e != nil && e.Value.msg.Offset < r.upTo; e = e.Behind() {
+		t := e.Value.trouble
+		if e.Value.state != queued || t == nil || !t.retryCopy || t.renewalRefused || e.Value.isChore() {
+			return
+		}
+		t.renewWith(0)
+	}
+}
 
 func (renewal) Shrink(m broker.Message) (broker.Message, bool) {
 	smaller, dropped := moveheader.DropDetail(m)
@@ -92,6 +102,9 @@ func (r renewal) Done(err error) {
 	m := &e.Value.msg
 	if err == nil {
 		p.events = append(p.events, Event{Kind: Renewed, Message: *m, Topic: m.Topic})
+		if p.g.live.Err() == nil {
+			r.renewThoseBehind()
+		}
 		p.settle(e)
 		p.refill()
 		p.schedule()
@@ -107,7 +120,10 @@ func (r renewal) Done(err error) {
 	p.events = append(p.events, Event{Kind: WriteRefused, Message: *m, Topic: m.Topic, Err: err})
 	t.renewalRefused, t.renewAt = true, time.Now().Add(t.nextBlockedWait(blockedBackoff))
 	t.due = cmp.Or(t.due, t.nextTry)
-	if e.Value.state = queued; e.Heads() {
+	switch e.Value.state = queued; {
+	case t.held() && t.nextTry.IsZero():
+		p.park(e)
+	case e.Heads():
 		p.makeReady(e)
 		p.schedule()
 	}

@@ -100,7 +100,7 @@ func limitWait(m *broker.Message, d *amqp091.Delivery) (skew error) {
 	}
 	now := time.Now()
 	wait, skew := moveheader.Wait(m, moveheader.AddressOf(m).Due, now, time.Time{})
-	*m = moveheader.WithDue(*m, now.Add(wait))
+	*m = moveheader.WithDue(*m, now.Add(wait), now)
 	for _, key := range []string{broker.HeaderFailureTime, broker.HeaderRetryAt} {
 		if value, ok := m.Headers.Lookup(key); ok {
 			d.Headers[key] = string(value)

@@ -41,17 +41,19 @@ func Wait(m *broker.Message, due, now, notBefore time.Time) (wait time.Duration,
 	return wait, skew
 }
 
-// WithDue returns the retry copy m with its times on our clock, on which it is
-// due at this time.
-func WithDue(m broker.Message, due time.Time) broker.Message {
+// WithDue returns the retry copy m with its times on our clock, on which it is due at
+// this time. Its failure is no later than now, or [Wait] would shorten what is left.
+func WithDue(m broker.Message, due, now time.Time) broker.Message {
 	shift := due.Sub(AddressOf(&m).Due)
 	if shift.Abs() < time.Millisecond {
 		return m
 	}
-	for _, key := range []string{broker.HeaderFailureTime, broker.HeaderRetryAt} {
-		if t := timeOf(&m, key); !t.IsZero() {
-			m.Headers = m.Headers.With(key, t.Add(shift).UTC().AppendFormat(nil, time.RFC3339Nano))
-		}
+	set := func(key string, t time.Time) {
+		m.Headers = m.Headers.With(key, t.UTC().AppendFormat(nil, time.RFC3339Nano))
 	}
+	if failed := timeOf(&m, broker.HeaderFailureTime); !failed.IsZero() {
+		set(broker.HeaderFailureTime, failed.Add(min(shift, now.Sub(failed))))
+	}
+	set(broker.HeaderRetryAt, due)
 	return m
 }

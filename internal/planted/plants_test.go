@@ -80,7 +80,7 @@ var plants = []plant{
 	{"let a brief owner hide a crash", "./consumer", []edit{{"consumer/guard.go",
 		" && p.cleared() {", " {"}}},
 	{"never wake an excused message", simulation, []edit{{"consumer/excuse.go",
-		"g.gate.excused.add(t)", ""}}},
+		"t.p.g.gate.excused.add(t)", ""}}},
 	{"keep the memory of a settled message", simulation, []edit{{"consumer/buffer.go",
 		"n := d.charged + p.unpin(d); n > 0", "n := p.unpin(d); n > 0"}}},
 	{"leave the workers running", simulation, []edit{{"consumer/consumer.go",

@@ -1,0 +1,189 @@
+package consumer_test
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/broker/memory"
+	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/consumer/consumertest"
+	"github.com/mulligan/mulligan/errorpolicy"
+)
+
+// batched returns cfg with its handler called for each message of a batch.
+func batched(cfg consumer.Config) consumer.Config {
+	h := cfg.Handler
+	cfg.Handler, cfg.Batch.Handler = nil, func(ctx context.Context, ms []broker.Message) error {
+		for _, m := range ms {
+			if err := h(ctx, m); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cfg
+}
+
+func TestAFailedMessageThatJoinsABatchInAPauseOutlivesRetention(t *testing.T) {
+	retry := errorpolicy.Retry().Backoff(fixed(time.Minute))
+	for topic, policies := range map[string][]errorpolicy.Policy{
+		"T": {retry, move("D")},
+		"R": {retryIn("R", time.Second), retry, move("D")},
+	} {
+		t.Run(topic, func(t *testing.T) {
+			consumertest.Run(t, batched(config(rejecting("bad").handle, policies...)), func(t *testing.T, k *kit) {
+				keepForAnHour(k, topic)
+				k.Send("T", "bad")
+				k.Advance(10 * time.Second)
+				k.Consumer.Pause()
+				pass(k, topic, 70*time.Minute)
+				assert.Equal(t, []string{"bad"}, valuesOf(k.Broker.Messages("D")))
+			})
+		})
+	}
+}
+
+func TestAnOldCopyThatLeadsABatchIsRenewedInAPause(t *testing.T) {
+	consumertest.Run(t, batched(config(failsOnce, retryIn("T", time.Minute), move("D"))), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "T")
+		k.Send("T", "0")
+		k.Advance(10 * time.Second)
+		require.NoError(t, k.Shutdown())
+		time.Sleep(31 * time.Minute)
+		k.Send("T", "1", "2")
+		k.Restart()
+		k.Advance(50 * time.Millisecond)
+		k.Consumer.Pause()
+		k.Advance(time.Minute)
+		k.Consumer.Resume()
+		k.Advance(10 * time.Minute)
+		assert.ElementsMatch(t, numbers(3), handled(k))
+	})
+}
+
+func TestACopyThatIsRetriedWithNoWaitIsRenewed(t *testing.T) {
+	var mended atomic.Bool
+	h := func(ctx context.Context, _ broker.Message) error {
+		if mended.Load() {
+			return nil
+		}
+		sleep(ctx, 30*time.Second+3*time.Millisecond) // so that upkeep always finds it running
+		return errA
+	}
+	consumertest.Run(t, config(h, retryIn("R", time.Second), errorpolicy.Retry().Backoff(fixed(0))), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Send("T", "bad")
+		pass(k, "R", 70*time.Minute)
+		mended.Store(true)
+		k.Crash()
+		k.Advance(time.Minute)
+		assert.Equal(t, []string{"bad"}, handled(k))
+	})
+}
+
+func TestARenewedCopyKeepsTheWaitOfItsRetry(t *testing.T) {
+	const wait = 3 * time.Hour
+	h := answering(errA, errA, nil)
+	consumertest.Run(t, config(h.handle, retryIn("R", time.Second), errorpolicy.Retry().Backoff(fixed(wait))), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Send("T", "bad")
+		pass(k, "R", 4*time.Hour)
+		calls := h.seen()
+		require.Len(t, calls, 3)
+		assert.Equal(t, wait, calls[2].at.Sub(calls[1].at))
+		assert.Empty(t, k.Events(consumer.ClockSkew))
+	})
+}
+
+func TestARefusedRenewalDoesNotWriteTheCopiesBehindItAtEachTry(t *testing.T) {
+	consumertest.Run(t, config(failsOnce, retryIn("R", 5*time.Hour)), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Broker.Append("T", keyed(10, 1)...)
+		k.Advance(time.Minute)
+		k.Broker.FailWrites(func(m broker.Message) error {
+			if m.Topic == "R" && string(m.Value) == "0" {
+				return broker.ErrTooLarge
+			}
+			return nil
+		})
+		k.Advance(50 * time.Minute)
+		assert.Len(t, k.Broker.Messages("R"), 10+9)
+	})
+}
+
+func TestARefusedRenewalDoesNotReleaseAHeldCopy(t *testing.T) {
+	h := answering(errA)
+	consumertest.Run(t, config(h.handle, retryIn("R", time.Second), stop().HoldLane()), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Send("T", "bad")
+		k.Advance(time.Minute)
+		limitTopic(k, "R", 1)
+		k.Advance(58 * time.Minute)
+		assert.NotEmpty(t, k.Events(consumer.WriteRefused))
+		assert.Equal(t, 2, h.count())
+	})
+}
+
+// hundredRecords is a broker whose topics report a size limit that 100 records fill.
+type hundredRecords struct{ *memory.Broker }
+
+type (
+	hundredRecordsSubscription struct{ broker.Subscription }
+	hundredRecordsSession      struct{ broker.Session }
+)
+
+func (b hundredRecords) Subscribe(ctx context.Context, r broker.Request) (broker.Subscription, error) {
+	s, err := b.Broker.Subscribe(ctx, r)
+	return hundredRecordsSubscription{s}, err
+}
+
+func (s hundredRecordsSubscription) Join(ctx context.Context) (broker.Session, error) {
+	joined, err := s.Subscription.Join(ctx)
+	return hundredRecordsSession{joined}, err
+}
+
+func (s hundredRecordsSession) Claims() []broker.Claim {
+	claims := slices.Clone(s.Session.Claims())
+	for i := range claims {
+		claims[i].RetentionBytes = 100 * 1000
+	}
+	return claims
+}
+
+func (s hundredRecordsSession) Fetch(claim int, offset int64, size int, deliver func(broker.Fetched)) {
+	s.Session.Fetch(claim, offset, size, func(f broker.Fetched) {
+		f.StoredBytes = 1000 * int(f.Next-f.From)
+		deliver(f)
+	})
+}
+
+func TestCopiesThatFillTheSizeLimitAreRenewedOnlyWhenThatGainsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := memory.New()
+		h := func(ctx context.Context, m broker.Message) error {
+			if string(m.Value) == "other" {
+				return nil
+			}
+			return failsOnce(ctx, m)
+		}
+		launch(t, hundredRecords{b}, config(h, retryIn("R", time.Hour)))
+		b.Append("T", keyed(92, 92)...)
+		time.Sleep(10 * time.Minute)
+		assert.Len(t, b.Messages("R"), 92)
+
+		b.Append("R", message("other", "other"))
+		time.Sleep(10 * time.Minute)
+		renewed := len(b.Messages("R")) - 93
+		assert.GreaterOrEqual(t, renewed, 92)
+		time.Sleep(10 * time.Minute)
+		assert.Len(t, b.Messages("R"), 93+renewed)
+	})
+}

@@ -103,7 +103,7 @@ func TestARenewedCopyKeepsTheWaitOfItsRetry(t *testing.T) {
 	})
 }
 
-func TestARefusedRenewalDoesNotWriteTheCopiesBehindItAtEachTry(t *testing.T) {
+func TestARefusedRenewalDoesNotMultiplyTheCopiesBehindIt(t *testing.T) {
 	consumertest.Run(t, config(failsOnce, retryIn("R", 5*time.Hour)), func(t *testing.T, k *kit) {
 		keepForAnHour(k, "R")
 		k.Broker.Append("T", keyed(10, 1)...)
@@ -114,8 +114,15 @@ func TestARefusedRenewalDoesNotWriteTheCopiesBehindItAtEachTry(t *testing.T) {
 			}
 			return nil
 		})
-		k.Advance(50 * time.Minute)
+		k.Advance(35 * time.Minute)
+		for range 3 {
+			k.Rebalance()
+			k.Advance(3 * time.Minute)
+		}
 		assert.Len(t, k.Broker.Messages("R"), 10+9)
+		k.Broker.FailWrites(nil)
+		k.Advance(5 * time.Hour)
+		assert.ElementsMatch(t, numbers(10), handled(k))
 	})
 }
 

@@ -86,11 +86,14 @@ func (p *partition) guardAgainstRetention() {
 		if !mustRenew && !p.within(p.claim.Retention/2, d) && !p.claim.RetentionUnknown {
 			break // a log is deleted from its start
 		}
-		if b := d.batch; idle && b != nil && (mustRenew || (b.err != nil || d.mayEscalate()) && p.mustEscalate(d)) {
+		if !idle {
+			continue
+		}
+		if b := d.batch; b != nil && (mustRenew || (b.err != nil || d.mayEscalate()) && p.mustEscalate(d)) {
 			p.dissolve(b)
 		}
 		switch t := d.trouble; {
-		case !idle, d.batch != nil, t == nil, d.state == ready && d.isChore():
+		case d.batch != nil, t == nil, d.state == ready && d.isChore():
 		case mustRenew:
 			renew = append(renew, t)
 		case d.state != queued && d.mayEscalate() && p.mustEscalate(d):

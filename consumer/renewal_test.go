@@ -75,7 +75,7 @@ func TestACopyThatIsRetriedWithNoWaitIsRenewed(t *testing.T) {
 		if mended.Load() {
 			return nil
 		}
-		sleep(ctx, 30*time.Second+3*time.Millisecond) // so that upkeep always finds it running
+		_ = sleep(ctx, 30*time.Second+3*time.Millisecond) // so that upkeep always finds it running
 		return errA
 	}
 	consumertest.Run(t, config(h, retryIn("R", time.Second), errorpolicy.Retry().Backoff(fixed(0))), func(t *testing.T, k *kit) {

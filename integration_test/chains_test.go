@@ -198,15 +198,17 @@ func TestAHookThatReturnsNilPublishesNothing(t *testing.T) {
 	assert.Empty(t, s.read(alerts))
 }
 
-func TestAHookThatPanicsStopsTheConsumerUncommitted(t *testing.T) {
+func TestAHookThatPanicsHoldsItsMessageUncommitted(t *testing.T) {
 	s := newScene(t)
 	orders, alerts := s.topic("orders", 1), s.topic("alerts", 1)
 	s.send(orders, "m0")
 	broken := func(context.Context, errorpolicy.Failure) (*broker.Message, error) { panic("no template") }
 
-	err := s.start(orders, s.failing(), errorpolicy.Skip().Publish(alerts, broken)).wait()
+	m := s.start(orders, s.failing(), errorpolicy.Skip().Publish(alerts, broken))
+	m.log.await("level=ERROR", "no template")
+	m.awaitHeld()
+	m.stop()
 
-	assert.ErrorContains(t, err, "no template")
 	s.assertCommit(orders, 0)
 	assert.Empty(t, s.read(alerts))
 }

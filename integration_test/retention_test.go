@@ -14,7 +14,7 @@ import (
 )
 
 // expire deletes the records of a topic's partition 0 that are older than keep.
-// Kafka itself looks for those only every five minutes.
+// A broker may have done so already, or may wait until a whole segment is that old.
 func (s *scene) expire(topic string, keep time.Duration) {
 	s.t.Helper()
 	var offsets kadm.Offsets
@@ -23,7 +23,9 @@ func (s *scene) expire(topic string, keep time.Duration) {
 			offsets = kadm.Offsets{topic: {0: {Topic: topic, At: r.Offset + 1}}}
 		}
 	}
-	require.NotEmpty(s.t, offsets, "nothing in %s is that old", topic)
+	if len(offsets) == 0 {
+		return
+	}
 	deleted, err := s.admin.DeleteRecords(s.ctx(), offsets)
 	require.NoError(s.t, err)
 	require.NoError(s.t, deleted.Error())
@@ -43,6 +45,7 @@ func TestCopiesThatWaitLongerThanRetentionSurviveARestart(t *testing.T) {
 	time.Sleep(keep + 100*time.Millisecond)
 	m.stop()
 	s.expire(later, keep)
+	require.GreaterOrEqual(t, s.read(later)[0].Offset, int64(20), "the first copies are deleted")
 	s.start(orders, h, policy)
 
 	h.awaitCalls(40)

@@ -37,6 +37,9 @@ type proxy struct {
 	// delays holds back requests by kind.
 	delays atomic.Pointer[map[kmsg.Key]time.Duration]
 
+	// hidden is a topic on which DescribeConfigs is denied.
+	hidden atomic.Pointer[string]
+
 	mu      sync.Mutex
 	link    link
 	fronts  map[string]net.Listener // by broker address
@@ -165,6 +168,9 @@ func (p *proxy) exchange(server net.Conn, request []byte) ([]byte, error) {
 		return nil, err
 	}
 	response, err := readFrame(server)
+	if topic := p.hidden.Load(); err == nil && key == kmsg.DescribeConfigs && topic != nil {
+		return denySettings(*topic, version, response)
+	}
 	if err != nil || (key != kmsg.Metadata && key != kmsg.FindCoordinator) {
 		return response, err
 	}

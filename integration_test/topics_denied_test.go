@@ -1,63 +1,21 @@
 package integration_test
 
 import (
-	"encoding/binary"
 	"errors"
-	"net"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/mulligan/mulligan/broker/kafka"
 )
 
 // hidingSettingsOf returns the same scene with its members behind a proxy that
 // denies DescribeConfigs on one topic. The test clusters have no authorizer.
 func (s *scene) hidingSettingsOf(topic string) *scene {
-	p := &proxy{s: s, fronts: map[string]net.Listener{}, conns: map[net.Conn]bool{}}
-	s.t.Cleanup(p.close)
-	brokers, err := s.admin.ListBrokers(s.ctx())
-	require.NoError(s.t, err)
-	var seeds []string
-	for _, b := range brokers {
-		address := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
-		front, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(s.t, err)
-		p.fronts[address], seeds = front, append(seeds, front.Addr().String())
-		p.running.Go(func() {
-			for client, err := front.Accept(); err == nil; client, err = front.Accept() {
-				p.running.Go(func() { p.serveHiding(topic, client, address) })
-			}
-		})
-	}
-	return s.with(func(c *kafka.Config) { c.Brokers = seeds })
-}
-
-func (p *proxy) serveHiding(topic string, client net.Conn, address string) {
-	release, _ := p.track(client)
-	defer release()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	defer server.Close()
-	for {
-		request, err := readFrame(client)
-		if err != nil {
-			return
-		}
-		response, err := p.exchange(server, request)
-		if err == nil && kmsg.Key(binary.BigEndian.Uint16(request)) == kmsg.DescribeConfigs {
-			response, err = denySettings(topic, int16(binary.BigEndian.Uint16(request[2:])), response)
-		}
-		if err != nil || writeFrame(client, response) != nil {
-			return
-		}
-	}
+	proxied, p := s.proxied()
+	p.hidden.Store(&topic)
+	return proxied
 }
 
 func denySettings(topic string, version int16, frame []byte) ([]byte, error) {

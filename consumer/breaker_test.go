@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,12 +33,15 @@ type dependency struct {
 
 	calls, whileOpen atomic.Int64
 	back             atomic.Pointer[time.Time]
+	mu               sync.Mutex // so that no call after the nth succeeds before back is set
 }
 
 func (d *dependency) call() error {
 	if d.breaker.State().Open {
 		d.whileOpen.Add(1)
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if d.calls.Add(1) == d.nth {
 		d.back.Store(new(time.Now().Add(time.Minute)))
 	}

@@ -22,13 +22,12 @@ type escalation struct {
 // escalate runs without the lock. It makes a later move t's decision, and
 // reports whether there is one.
 func (t *trouble) escalate(why *escalation) bool {
-	d, failure := &t.e.Value, t.failure()
-	if t.undone && t.copied && t.decision.Action == errorpolicy.ActionMove {
-		t.unsent = []int{}
+	d := &t.e.Value
+	if t.giveUpNotifications() {
 		t.p.g.report.emit(&Event{Kind: NearRetention, Message: d.msg, Err: errNotificationGivenUp, ctx: t.ctx})
 		return true
 	}
-	after := 0
+	failure, after := t.failure(), 0
 	if t.decision.Step != nil && t.verdict == nil {
 		after = t.decision.Number
 	}

@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -105,4 +104,4 @@ func (w *watchdog) stop() {
 
 // errChainCrashes blocks a message that the crash guard has condemned, if the
 // chain's own code goes on to kill the process.
-var errChainCrashes = ownError{errors.New("the process crashed while a filter, hook or Transform ran for this message")}
+var errChainCrashes = ownErrorf("the process crashed while a filter, hook or Transform ran for this message")

@@ -67,9 +67,8 @@ func (p *partition) releaseAt(at broker.Position, how Release) error {
 		p.unlock()
 		return errors.New("it has no failure of its own to pass on; try it now instead")
 	}
-	if t.undone && t.copied && t.decision.Action == errorpolicy.ActionMove {
+	if t.giveUpNotifications() {
 		defer p.unlock()
-		t.unsent = []int{} // its copy is stored, so all that is left to pass over is the notifications
 		t.released(t.decision)
 		return nil
 	}

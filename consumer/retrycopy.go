@@ -70,11 +70,12 @@ func (t *trouble) renewWith(upTo int64) {
 	t.stopTimer()
 	d.state = writing
 	p.keep(t.e, 0)
-	p.write(own, m, renewal{t, upTo})
+	p.write(own, m, renewal{trouble: t, upTo: upTo})
 }
 
 // renewal is the receipt of a copy that is written again.
 type renewal struct {
+	moveheader.DetailDropper
 	*trouble
 	upTo int64 // the log's end before the write, so that no new copy is below it
 }
@@ -87,11 +88,6 @@ func (r renewal) renewThoseBehind() {
 		}
 		t.renewWith(0)
 	}
-}
-
-func (renewal) Shrink(m broker.Message) (broker.Message, bool) {
-	smaller, dropped := moveheader.DropDetail(m)
-	return smaller, dropped != ""
 }
 
 func (r renewal) Done(err error) {

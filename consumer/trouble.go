@@ -134,26 +134,34 @@ func (p *partition) wait(e *entry, d time.Duration) {
 	}
 }
 
-// expire takes the partition's lock. It is the timer's function, and may come late,
-// for a wait that is over.
+// expire is the timer's function. It may come late, for a wait that is over.
 func (t *trouble) expire() {
-	t.p.mu.Lock()
-	defer t.p.unlock()
-	if t.waits() && !t.nextTry.IsZero() && !time.Now().Before(t.nextTry) {
-		t.endWait()
-	}
+	t.wakeIf(func() bool { return !t.nextTry.IsZero() && !time.Now().Before(t.nextTry) })
 }
 
-// wake takes the partition's lock. It ends a wait that has no timer, and reports
-// whether there was one.
+// wake ends a wait that has no timer, and reports whether there was one.
 func (t *trouble) wake() bool {
+	return t.wakeIf(func() bool { return t.nextTry.IsZero() && !t.held() })
+}
+
+// wakeIf takes the partition's lock, and ends the wait if due agrees.
+func (t *trouble) wakeIf(due func() bool) (woken bool) {
 	t.p.mu.Lock()
 	defer t.p.unlock()
-	waits := t.waits() && t.nextTry.IsZero() && !t.held()
-	if waits {
+	if woken = t.waits() && due(); woken {
 		t.endWait()
 	}
-	return waits
+	return woken
+}
+
+// giveUpNotifications has a move end without its notifications, if its copy is stored
+// and only they are left to write. It reports whether that is so.
+func (t *trouble) giveUpNotifications() bool {
+	onlyThose := t.undone && t.copied && t.decision.Action == errorpolicy.ActionMove
+	if onlyThose {
+		t.unsent = []int{}
+	}
+	return onlyThose
 }
 
 func (t *trouble) waits() bool {

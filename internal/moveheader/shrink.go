@@ -22,6 +22,16 @@ func DropDetail(m broker.Message) (smaller broker.Message, dropped string) {
 	return m, ""
 }
 
+// DetailDropper is the Shrink of a [broker.Receipt] for a retry copy that is written
+// again. That can spare only the failure's description.
+type DetailDropper struct{}
+
+// Shrink calls [DropDetail].
+func (DetailDropper) Shrink(m broker.Message) (broker.Message, bool) {
+	smaller, dropped := DropDetail(m)
+	return smaller, dropped != ""
+}
+
 // Shorten returns the copy m with the short header in place of its move headers,
 // or false if it has none. The short header has no due time and no counts, so it
 // is not for a retry copy. An id that the origin gives again is left out too.

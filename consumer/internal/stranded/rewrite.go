@@ -50,7 +50,7 @@ func (c *client) rewrite(ctx context.Context, topic string, partition int, copie
 		if err := w.room.Acquire(ctx, size); err != nil {
 			return err
 		}
-		partitioned.WriteTo(partition, moveheader.TakeOver(m, c.Request.Group), receipt{w, size})
+		partitioned.WriteTo(partition, moveheader.TakeOver(m, c.Request.Group), receipt{writes: w, size: size})
 		return nil
 	}); err != nil {
 		return err
@@ -67,14 +67,9 @@ type writes struct {
 }
 
 type receipt struct {
+	moveheader.DetailDropper // makes room for the new header
 	*writes
 	size int64
-}
-
-// Shrink makes room for the new header by dropping details of the failure.
-func (receipt) Shrink(m broker.Message) (broker.Message, bool) {
-	smaller, dropped := moveheader.DropDetail(m)
-	return smaller, dropped != ""
 }
 
 func (r receipt) Done(err error) {

@@ -123,21 +123,6 @@ func (t *trouble) failure() errorpolicy.Failure {
 	return errorpolicy.Failure{Message: t.e.Value.msg.Clone(), Err: t.err, Attempts: t.attempts.Failures, Elapsed: t.elapsed}
 }
 
-// clockFailure notes that the last failure is now.
-func (h *history) clockFailure() {
-	if !h.since.IsZero() {
-		h.elapsed = time.Since(h.since)
-		return
-	}
-	now, a := time.Now(), &h.attempts
-	a.First = cmp.Or(a.First, now)
-	// The time goes on across hops where the counts do.
-	if h.since = now; slices.ContainsFunc(a.Steps, func(n int) bool { return n > 0 }) {
-		h.since = a.First
-	}
-	h.elapsed = now.Sub(h.since)
-}
-
 // decide asks the chain about the last failure, and counts that.
 func (t *trouble) decide() {
 	a, d := &t.attempts, &t.e.Value
@@ -169,7 +154,7 @@ func (t *trouble) adopt(d errorpolicy.Decision) {
 
 // draft is what a decision will write.
 type draft struct {
-	notes   []note
+	notes   *note            // the first
 	payload *broker.Message  // the message as transforms and the monitor left it, if they ran
 	was     replaced         // in payload
 	changed moveheader.Parts // by transforms
@@ -211,9 +196,8 @@ func (t *trouble) prepare(dr *draft, dog *watchdog, hooksCrash bool) error {
 			dr.payload = new(*cmp.Or(dr.payload, &t.e.Value.msg))
 			dr.was = t.carry(dr.payload, step.Topic)
 		}
-		for i := range dr.notes {
-			n := &dr.notes[i]
-			n.was = t.carry(&n.Message, n.Topic)
+		for n := dr.notes; n != nil; n = n.next {
+			n.was = t.carry(&n.msg, n.msg.Topic)
 		}
 	}
 	t.undone = false
@@ -221,8 +205,8 @@ func (t *trouble) prepare(dr *draft, dog *watchdog, hooksCrash bool) error {
 }
 
 func (t *trouble) buildNotes(dr *draft, dog *watchdog) error {
-	step := t.decision.Step
-	for i, n := range step.Notifications {
+	end := &dr.notes
+	for i, n := range t.decision.Notifications {
 		if t.unsent != nil && !slices.Contains(t.unsent, i) {
 			continue
 		}
@@ -237,8 +221,9 @@ func (t *trouble) buildNotes(dr *draft, dog *watchdog) error {
 		}
 		if built != nil {
 			// The hook may reuse what it returned.
-			dr.notes = append(dr.notes, note{Message: built.Clone(), index: i})
-			dr.notes[len(dr.notes)-1].Topic = n.Topic
+			added := &note{index: i, msg: built.Clone()}
+			added.msg.Topic = n.Topic
+			*end, end = added, &added.next
 		}
 	}
 	return nil
@@ -264,7 +249,7 @@ func (t *trouble) carryOut(dr *draft) {
 		p.stopAt(e, t.attempts.Failures, t.err, fmt.Sprintf("%s (attempts: %d; %s)", dr.cause.Reason, t.attempts.Failures, t.decision.Explain()))
 	case errorpolicy.ActionRetry, errorpolicy.ActionHold:
 	}
-	if len(dr.notes) > 0 {
+	if dr.notes != nil {
 		t.send(nil, dr)
 	} else {
 		t.conclude()

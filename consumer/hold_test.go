@@ -187,6 +187,27 @@ func TestADecisionThatCannotBeCarriedOutHoldsItsLaneUntilItCan(t *testing.T) {
 	})
 }
 
+func TestACopyThatWasRefusedTellsTheSameHistoryAsOneThatWasNot(t *testing.T) {
+	for _, retries := range []int{1, 6} {
+		var policies []errorpolicy.Policy
+		for i := range retries {
+			policies = append(policies, errorpolicy.Retry().MaxFailedAttempts(i+1).Backoff(errorpolicy.Fixed(time.Second)))
+		}
+		letter := func(refusals int) (headers broker.Headers) {
+			consumertest.Run(t, config(answering(errA).handle, append(policies, move("D"))...), func(t *testing.T, k *kit) {
+				k.FailWrites("D", refusals, errorpolicy.Unrecoverable(broker.ErrInvalidMessage))
+				k.Send("T", "m0")
+				k.Settle()
+				require.Len(t, k.Events(consumer.WriteRefused), refusals)
+				require.Len(t, k.Broker.Messages("D"), 1)
+				headers = k.Broker.Messages("D")[0].Headers
+			})
+			return headers
+		}
+		assert.Equal(t, letter(0), letter(3))
+	}
+}
+
 func TestAMessageWhoseDecisionCannotBeCarriedOutCanBeReleased(t *testing.T) {
 	for name, how := range map[string]consumer.Release{"TryNow": consumer.TryNow, "NextStep": consumer.NextStep} {
 		t.Run(name, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -20,6 +21,8 @@ type route struct {
 }
 
 type stepInfo struct {
+	*errorpolicy.Step
+
 	name      string
 	readBack  bool // it moves to a topic that the consumer reads
 	addressed bool // and its copies are for this group alone
@@ -55,7 +58,7 @@ func routesOf(cfg *Config, out *outlets) ([]*route, map[string]*topic) {
 		shape := crc32.NewIEEE()
 		_, _ = fmt.Fprintf(shape, "%q", cfg.Group)
 		for _, step := range spec.OnError.Steps() {
-			info := stepInfo{name: step.String(), outlet: out.indexOf(step.Via)}
+			info := stepInfo{Step: &step, name: step.String(), outlet: out.indexOf(step.Via)}
 			for _, n := range step.Notifications {
 				info.noteOutlets = append(info.noteOutlets, out.indexOf(n.Via))
 			}
@@ -73,11 +76,12 @@ func routesOf(cfg *Config, out *outlets) ([]*route, map[string]*topic) {
 	}
 	topics := topicsOf(routes)
 	for _, r := range routes {
-		for i, step := range r.OnError.Steps() {
-			info, to := &r.steps[i], topics[step.Topic]
+		for i := range r.steps {
+			info := &r.steps[i]
+			to := topics[info.Topic]
 			info.readBack = info.outlet == own && to != nil
-			info.addressed = info.readBack && !step.DeadLetter
-			info.returns = info.readBack && (step.RetryTopic || to.source == r || to.source == nil)
+			info.addressed = info.readBack && !info.DeadLetter
+			info.returns = info.readBack && (info.RetryTopic || to.source == r || to.source == nil)
 		}
 	}
 	return routes, topics

@@ -184,7 +184,7 @@ func (d *delivery) unsettled(activity Activity, now time.Time) (Unsettled, error
 	err := d.fault
 	switch o := d.outgoing; {
 	case o != nil:
-		u.Attempts, err = o.attempts.Failures, cmp.Or(err, o.err)
+		u.Attempts, err = o.failures(), cmp.Or(err, o.err)
 	case d.state != running && d.trouble != nil: // a running message's trouble is its worker's
 		t := d.trouble
 		u.Attempts, err = t.attempts.Failures, cmp.Or(err, t.err)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
-	"github.com/mulligan/mulligan/identity"
 	"github.com/mulligan/mulligan/internal/circuit"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
@@ -43,27 +42,6 @@ type trouble struct {
 	timer   *time.Timer
 	charged bool
 	parked  bool // so a timer or a list may point at it for ever
-}
-
-// history is what a trouble needs again if a write is refused after it was recycled.
-type history struct {
-	attempts identity.Attempts
-	counts   [4]int        // holds attempts.Steps for a chain of usual length
-	since    time.Time     // of its first failure here
-	elapsed  time.Duration // from then to its last
-
-	// Of a copy.
-	renewAt   time.Time // zero if no time limit will delete it
-	retryCopy bool
-	noRoute   bool // the route that moved it is not in this consumer
-}
-
-// take makes h what other is, and keeps no pointer into other.
-func (h *history) take(other *history) {
-	*h = *other
-	if n := len(h.attempts.Steps); n <= len(h.counts) {
-		h.attempts.Steps = append(h.counts[:0], other.attempts.Steps...)
-	}
 }
 
 var troubles = sync.Pool{New: func() any { return new(trouble) }}

@@ -14,47 +14,59 @@ import (
 )
 
 // outgoing is a decision whose writes are with the broker, and the receipt of its
-// copy. It is all that a moved message still needs, and small, as many thousands
-// can be in flight.
+// copy. It is all that a moved message still needs. Many thousands can be in flight,
+// so it is kept to two cache lines: at twice that size, moves are a tenth slower.
 type outgoing struct {
 	p    *partition
 	e    *entry
-	step *errorpolicy.Step
+	step *stepInfo
 
-	notes   []note
-	pending int       // notes that the broker has not answered
-	faults  *refusals // nil unless the broker has refused something
+	notes   *note // the first to write
+	pending int   // notes that the broker has not answered
+	extra   *outgoingExtra
 
+	// All that is needed to take the decision up again.
+	history packedHistory
+	err     error // the handler's
+	wait    time.Duration
+}
+
+// outgoingExtra is what most decisions do not have.
+type outgoingExtra struct {
 	ctx context.Context // what the monitor kept
 	was replaced        // in the copy
 
-	// All that is needed to take the decision up again.
-	history
-	err  error // the handler's
-	wait time.Duration
+	moreCounts []int // that did not fit in the packedHistory
+
+	dropped      []string // the headers that the copy had no room for
+	refusedNotes []int
+	noteFault    error // of the last of those
 }
 
-// refusals is what the broker has refused of one decision.
-type refusals struct {
-	dropped []string // the headers that the copy had no room for
-	notes   []int    // the notifications that it refused
-	last    error    // of those
-}
-
-func (o *outgoing) refusals() *refusals {
-	if o.faults == nil {
-		o.faults = new(refusals)
+// more returns o.extra, to be written to.
+func (o *outgoing) more() *outgoingExtra {
+	if o.extra == nil {
+		o.extra = new(outgoingExtra)
 	}
-	return o.faults
+	return o.extra
+}
+
+// context returns what the monitor kept, or nil.
+func (o *outgoing) context() context.Context {
+	if o.extra == nil {
+		return nil
+	}
+	return o.extra.ctx
 }
 
 var outgoings = sync.Pool{New: func() any { return new(outgoing) }}
 
 // note is a notification to write.
 type note struct {
-	broker.Message
+	msg   broker.Message
 	index int // in the step's Notifications
 	was   replaced
+	next  *note
 }
 
 // noteReceipt follows the write of a notification.
@@ -64,24 +76,33 @@ type noteReceipt struct {
 	was   replaced
 }
 
+// firstNoteReceipt is the usual noteReceipt, with index 0 and nothing replaced. As
+// one pointer, it needs no allocation.
+type firstNoteReceipt struct{ o *outgoing }
+
+func (r firstNoteReceipt) Done(err error) { noteReceipt{outgoing: r.o}.Done(err) }
+
+func (firstNoteReceipt) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
+
 // send writes moved, if it is not nil, and then the notes.
 func (t *trouble) send(moved *broker.Message, dr *draft) {
-	p, d, notes := t.p, &t.e.Value, dr.notes
+	p, d := t.p, &t.e.Value
 	o := outgoings.Get().(*outgoing)
-	*o = outgoing{p: p, e: t.e, step: t.decision.Step, wait: t.decision.Wait, err: t.err, ctx: t.ctx, was: dr.was, notes: notes}
-	o.take(&t.history)
+	history, moreCounts := t.pack()
+	*o = outgoing{p: p, e: t.e, step: &d.route.steps[t.decision.Number-1], notes: dr.notes, history: history, err: t.err, wait: t.decision.Wait}
 	d.outgoing, d.state = o, writing
 
 	size := outgoingSize
-	if t.ctx != nil {
+	if t.ctx != nil || dr.was != nil || moreCounts != nil {
+		o.extra = &outgoingExtra{ctx: t.ctx, was: dr.was, moreCounts: moreCounts}
 		size += keptSize + dr.was.size()
 	}
-	for i := range notes {
-		size += messageSize + 2*notes[i].Size()
+	for n := dr.notes; n != nil; n = n.next {
+		size += messageSize + 2*n.msg.Size()
 	}
 	if moved != nil {
 		size += moved.Size()
-		p.write(o.info().outlet, *moved, o)
+		p.write(o.step.outlet, *moved, o)
 	} else {
 		o.writeNotes()
 	}
@@ -100,12 +121,16 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 }
 
-func (o *outgoing) info() *stepInfo { return &o.e.Value.route.steps[o.step.Number-1] }
+func (o *outgoing) failures() int { return int(o.history.failures) }
 
 func (o *outgoing) writeNotes() {
-	o.pending = len(o.notes)
-	for _, n := range o.notes {
-		o.p.write(o.info().noteOutlets[n.index], n.Message, noteReceipt{o, n.index, n.was})
+	for n := o.notes; n != nil; n = n.next {
+		var receipt broker.Receipt = firstNoteReceipt{o}
+		if n.index > 0 || n.was != nil {
+			receipt = noteReceipt{o, n.index, n.was}
+		}
+		o.pending++
+		o.p.write(o.step.noteOutlets[n.index], n.msg, receipt)
 	}
 	o.notes = nil
 }
@@ -132,8 +157,8 @@ func (o *outgoing) Done(err error) {
 	switch {
 	case err == nil:
 		o.report(Moved, topic, nil)
-		if o.faults != nil {
-			o.report(HeadersDropped, topic, ownErrorf("the copy had no room for %s; raise the size limit of %q", strings.Join(o.faults.dropped, ", "), topic))
+		if o.extra != nil && o.extra.dropped != nil {
+			o.report(HeadersDropped, topic, ownErrorf("the copy had no room for %s; raise the size limit of %q", strings.Join(o.extra.dropped, ", "), topic))
 		}
 		if o.writeNotes(); o.pending == 0 {
 			o.finish()
@@ -156,15 +181,15 @@ func (r noteReceipt) Done(err error) {
 	case err == nil:
 		o.report(Published, topic, nil)
 	case refusesOneMessage(err) && o.step.Action != errorpolicy.ActionStop:
-		refused := o.refusals()
-		refused.notes, refused.last = append(refused.notes, r.index), o.writeError(topic, err)
+		x := o.more()
+		x.refusedNotes, x.noteFault = append(x.refusedNotes, r.index), o.writeError(topic, err)
 	default:
 		o.stop(topic, err)
 		return
 	}
 	switch o.pending--; {
 	case o.pending > 0:
-	case o.faults != nil && o.faults.notes != nil:
+	case o.extra != nil && o.extra.refusedNotes != nil:
 		o.notesRefused()
 	default:
 		o.finish()
@@ -173,7 +198,7 @@ func (r noteReceipt) Done(err error) {
 
 func (o *outgoing) report(kind EventKind, topic string, err error) {
 	if p := o.p; p.g.report.wants(kind) {
-		p.events = append(p.events, Event{Kind: kind, Message: o.e.Value.msg, Topic: topic, Err: err, Attempts: o.attempts.Failures, ctx: o.ctx})
+		p.events = append(p.events, Event{Kind: kind, Message: o.e.Value.msg, Topic: topic, Err: err, Attempts: o.failures(), ctx: o.context()})
 	}
 }
 
@@ -198,9 +223,9 @@ func (o *outgoing) writeError(topic string, err error) error {
 // undo returns the message's trouble, with the decision still to be carried out.
 func (o *outgoing) undo() *trouble {
 	t := o.p.troubleOf(o.e)
-	t.take(&o.history)
-	t.decision = errorpolicy.Decision{Step: o.step, Count: t.attempts.Steps[o.step.Number-1], Wait: o.wait}
-	t.err, t.ctx, t.undone = o.err, o.ctx, true
+	t.unpack(o.history, o.more().moreCounts)
+	t.decision = errorpolicy.Decision{Step: o.step.Step, Count: t.attempts.Steps[o.step.Number-1], Wait: o.wait}
+	t.err, t.ctx, t.undone = o.err, o.context(), true
 	o.e.Value.outgoing, o.e.Value.state = nil, dropped
 	return t
 }
@@ -215,7 +240,7 @@ func (o *outgoing) copyRefused(fault error) {
 	}
 	switch {
 	case o.p.g.live.Err() != nil:
-	case o.info().returns:
+	case o.step.returns:
 		t.escalation = &escalation{reason: fault, otherwise: block}
 		o.p.makeReady(o.e)
 		o.p.schedule()
@@ -228,10 +253,10 @@ func (o *outgoing) copyRefused(fault error) {
 // this owner nor the next writes that again.
 func (o *outgoing) notesRefused() {
 	p, t := o.p, o.undo()
-	t.unsent, t.copied = o.faults.notes, t.copied || o.step.Action == errorpolicy.ActionMove
+	t.unsent, t.copied = o.extra.refusedNotes, t.copied || o.step.Action == errorpolicy.ActionMove
 	t.recordRefusal()
 	if p.g.live.Err() == nil {
-		t.block(WriteRefused, o.step.Notifications[o.faults.notes[len(o.faults.notes)-1]].Topic, o.faults.last, t.nextBlockedWait(blockedBackoff))
+		t.block(WriteRefused, o.step.Notifications[t.unsent[len(t.unsent)-1]].Topic, o.extra.noteFault, t.nextBlockedWait(blockedBackoff))
 	}
 }
 
@@ -252,7 +277,7 @@ func (o *outgoing) stop(topic string, err error) {
 		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.step, topic, err))
 	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
 		err = o.writeError(topic, err)
-		o.p.stopAt(o.e, o.attempts.Failures, errors.Join(err, o.err), err.Error())
+		o.p.stopAt(o.e, o.failures(), errors.Join(err, o.err), err.Error())
 	}
 }
 
@@ -265,10 +290,10 @@ func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 	smaller, dropped := moveheader.DropDetail(m)
 	ok := dropped != ""
 	if !ok {
-		smaller, ok = o.was.restore(m)
+		smaller, ok = o.more().was.restore(m)
 		dropped = "the trace context"
 	}
-	if !ok && !o.info().returns {
+	if !ok && !o.step.returns {
 		smaller, ok = moveheader.Shorten(m, o.p.g.cfg.MessageIDHeader)
 		dropped = "the full move headers"
 	}
@@ -277,7 +302,7 @@ func (o *outgoing) Shrink(m broker.Message) (broker.Message, bool) {
 		dropped = "its origin (a redrive needs --to)"
 	}
 	if ok {
-		o.refusals().dropped = append(o.refusals().dropped, dropped)
+		o.more().dropped = append(o.more().dropped, dropped)
 	}
 	return smaller, ok
 }

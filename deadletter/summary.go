@@ -40,6 +40,18 @@ type Cause struct {
 	Count       int
 	First, Last time.Time // of Letter.Failed
 	Sources     []Source  // up to 20, the largest first
+
+	masked *Cause // its texts; nil if they hold no secret
+}
+
+// Masked returns c as it may be shown or logged, as [Letter.Masked] does, and
+// reports whether it held a secret.
+func (c Cause) Masked() (shown Cause, changed bool) {
+	m := c.masked
+	if m != nil {
+		c.Pattern, c.ErrorType, c.Example, c.masked = m.Pattern, m.ErrorType, m.Example, nil
+	}
+	return c, m != nil
 }
 
 // Source counts the letters of a cause that have one origin topic and group.
@@ -94,9 +106,18 @@ func (s *Summary) newCause(l *Letter) *Cause {
 			delete(s.causes, rare.ID)
 		}
 	}
-	c := &Cause{ID: l.Cause, Pattern: l.Pattern(), ErrorType: keep(l.ErrorType, maxName), Example: keep(l.Error, maxExample), First: l.Failed, Last: l.Failed}
+	c := causeWithTexts(l)
+	// The whole error is masked: in one that is cut short, half a login looks like a host.
+	if m := causeWithTexts(l.Masked()); m.Pattern != c.Pattern || m.ErrorType != c.ErrorType || m.Example != c.Example {
+		c.masked = m
+	}
+	c.ID, c.First, c.Last = l.Cause, l.Failed, l.Failed
 	s.causes[l.Cause] = c
 	return c
+}
+
+func causeWithTexts(l *Letter) *Cause {
+	return &Cause{Pattern: l.Pattern(), ErrorType: keep(l.ErrorType, maxName), Example: keep(l.Error, maxExample)}
 }
 
 // keep returns a copy of the start of s, as valid UTF-8.

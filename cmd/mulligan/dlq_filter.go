@@ -119,10 +119,11 @@ func (j *dlqJob) completeCause(cmd *cobra.Command, _ []string, _ string) (ids []
 	}
 	var found deadletter.Summary
 	_ = topic.Scan(ctx, deadletter.Filter{}, nil, func(l *deadletter.Letter) error { // a part is of use too
-		found.Add(l.Masked())
+		found.Add(l)
 		return nil
 	})
 	for _, c := range found.Causes() {
+		c, _ = c.Masked()
 		ids = append(ids, cobra.CompletionWithDesc(c.ID.String(), cut(printable.Line(c.Pattern), 60)))
 	}
 	return ids, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder

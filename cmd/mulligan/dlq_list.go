@@ -72,28 +72,19 @@ func (j *dlqJob) export(ctx context.Context, mask *masking) error {
 	if j.width == 0 { // or the bar would be drawn among the lines
 		progress = j.progress("Reading")
 	}
-	total := 0
-	leftOut, err := j.scan(ctx, progress, func(l *deadletter.Letter) error {
-		total++
-		return j.printJSON(newLetterJSON(mask.letter(l)))
-	})
-	if err != nil {
-		return err
-	}
-	j.remark("%s.", counted(total, "letter"))
-	return j.remarkLeftOut(ctx, leftOut)
-}
-
-// scan calls each with the letters that the filters choose, and counts those that
-// are left out for their state alone.
-func (j *dlqJob) scan(ctx context.Context, progress deadletter.Progress, each func(*deadletter.Letter) error) (leftOut map[deadletter.State]int, err error) {
 	states, anyState := openByDefault(j.filter).States, j.filter
-	anyState.States, leftOut = nil, make(map[deadletter.State]int)
-	return leftOut, j.topic.Scan(ctx, anyState, progress, func(l *deadletter.Letter) error {
+	anyState.States = nil
+	total, leftOut := 0, make(map[deadletter.State]int)
+	if err := j.topic.Scan(ctx, anyState, progress, func(l *deadletter.Letter) error {
 		if !slices.Contains(states, l.State) {
 			leftOut[l.State]++
 			return nil
 		}
-		return each(l)
-	})
+		total++
+		return j.printJSON(newLetterJSON(mask.letter(l)))
+	}); err != nil {
+		return err
+	}
+	j.remark("%s.", counted(total, "letter"))
+	return j.remarkLeftOut(ctx, leftOut)
 }

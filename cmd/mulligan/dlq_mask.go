@@ -28,6 +28,15 @@ func (m *masking) letter(l *deadletter.Letter) *deadletter.Letter {
 	return shown
 }
 
+func (m *masking) cause(c deadletter.Cause) deadletter.Cause {
+	if m.off {
+		return c
+	}
+	shown, changed := c.Masked()
+	m.used = m.used || changed
+	return shown
+}
+
 func (m *masking) history(history []deadletter.Stay) []deadletter.Stay {
 	if m.off {
 		return history

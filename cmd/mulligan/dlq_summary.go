@@ -33,11 +33,7 @@ const defaultRows = 50
 
 func (j *dlqJob) summarize(ctx context.Context, limit int, mask *masking) error {
 	defer mask.remark(j.screen)
-	var summary deadletter.Summary
-	leftOut, err := j.scan(ctx, j.progress("Reading"), func(l *deadletter.Letter) error {
-		summary.Add(mask.letter(l)) // masked first, since Add cuts the error short
-		return nil
-	})
+	summary, err := j.topic.Summarize(ctx, openByDefault(j.filter), j.progress("Reading"))
 	if j.endBar(); err != nil {
 		return err
 	}
@@ -48,7 +44,7 @@ func (j *dlqJob) summarize(ctx context.Context, limit int, mask *masking) error 
 	}
 	rows := [][]string{{"CAUSE", "COUNT", "FIRST", "LAST", "SOURCE", "ERROR"}}
 	for _, c := range causes {
-		if !j.json {
+		if c = mask.cause(c); !j.json {
 			rows = append(rows, []string{c.ID.String(), number(c.Count), clock(c.First), clock(c.Last), sourcesText(c.Sources), errorText(c.Pattern, c.ErrorType)})
 		} else if err := j.printJSON(newCauseJSON(&c)); err != nil {
 			return err
@@ -64,7 +60,7 @@ func (j *dlqJob) summarize(ctx context.Context, limit int, mask *masking) error 
 	if summary.Others > 0 {
 		j.remark("Of the letters, %s have causes too rare to be counted; narrow the filter to see them.", number(summary.Others))
 	}
-	return j.remarkLeftOut(ctx, leftOut)
+	return j.remarkLeftOut(ctx, summary.LeftOut)
 }
 
 // remarkLeftOut tells what the journal hid, and what it may have failed to.

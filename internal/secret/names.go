@@ -24,8 +24,24 @@ var shortParameters = []string{"auth", "key", "pass", "sig"}
 // IsHeader reports whether a header of this name holds a secret. Case, hyphens,
 // underscores and dots make no difference.
 func IsHeader(name string) bool {
-	return slices.ContainsFunc(endings, func(ending string) bool { return endsWith(name, ending) })
+	last := len(name) - 1
+	for last >= 0 && isSeparator(name[last]) {
+		last--
+	}
+	return last >= 0 && slices.ContainsFunc(endingsByLastLetter[name[last]|0x20], func(ending string) bool { return endsWith(name, ending) })
 }
+
+// endingsByLastLetter spares most comparisons: the console asks about every header
+// of every letter.
+var endingsByLastLetter = func() (index [256][]string) {
+	for _, ending := range endings {
+		last := ending[len(ending)-1]
+		index[last] = append(index[last], ending)
+	}
+	return index
+}()
+
+func isSeparator(c byte) bool { return c == '-' || c == '_' || c == '.' }
 
 func isParameter(name string) bool {
 	return IsHeader(name) || slices.ContainsFunc(shortParameters, func(short string) bool { return strings.EqualFold(name, short) })
@@ -38,7 +54,7 @@ func endsWith(name, ending string) bool {
 		switch c := name[i]; {
 		case c|0x20 == ending[left-1]:
 			left--
-		case c != '-' && c != '_' && c != '.':
+		case !isSeparator(c):
 			return false
 		}
 	}

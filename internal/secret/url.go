@@ -167,7 +167,7 @@ func isSpace(c byte) bool { return c == ' ' || c == '\t' || isLineEnd(c) }
 func isLineEnd(c byte) bool { return c == '\n' || c == '\r' }
 
 func isNameByte(c byte) bool {
-	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || c == '-' || c == '_' || c == '.'
+	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || isSeparator(c)
 }
 
 func nameLength(s string) (n int) {

@@ -117,7 +117,7 @@ func (p *partition) receive(b broker.Fetched) {
 	}
 	p.logSize.Add(b, p.askedFrom == peek)
 	var notBefore time.Time
-	if b.From >= p.end {
+	if b.From >= p.end && p.g.acker == nil { // a queue may hold more than it has sent
 		notBefore = p.endAt
 	}
 	p.asked, p.end, p.endAt = false, b.End, time.Now()

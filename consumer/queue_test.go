@@ -252,3 +252,19 @@ func TestABatchDoesNotWaitForMoreThanTheWindowLetsIn(t *testing.T) {
 		require.NoError(t, end())
 	})
 }
+
+func TestACopyThatTheWindowHeldBackDoesNotWaitAgain(t *testing.T) {
+	inEachAckOrder(t, func(t *testing.T, q *memory.Queues) {
+		var skewed atomic.Bool
+		cfg := config(failsOnce, retryIn("R", time.Hour))
+		cfg.Observer = func(ev consumer.Event) { skewed.CompareAndSwap(false, ev.Kind == consumer.ClockSkew) }
+		for _, value := range numbers(5 * q.Window) {
+			q.Append("T", valued(value))
+		}
+		_, end := startOn(t, q, cfg)
+		time.Sleep(time.Hour + time.Second)
+		assert.Empty(t, valuesOf(q.Messages("R")))
+		assert.False(t, skewed.Load())
+		require.NoError(t, end())
+	})
+}

@@ -102,9 +102,6 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 				if p.g.report.observed() {
 					p.events = append(p.events, Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
 				}
-				if d.trouble != nil && d.trouble.err != nil {
-					p.escalations = 0
-				}
 				p.settle(e)
 			}
 		}

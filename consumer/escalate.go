@@ -37,7 +37,7 @@ func (t *trouble) escalate(why *escalation) bool {
 	}
 	decide := d.route.decider(failure, t.attempts.Steps)
 	if why.nearRetention {
-		decide = decide.passingOverPanics(func(err *errorpolicy.PanicError) {
+		decide = decide.passingOverPanics(len(d.route.steps), func(err *errorpolicy.PanicError) {
 			t.p.g.report.emit(&Event{Kind: NearRetention, Message: d.msg, Err: fmt.Errorf("a filter is passed over: %w", err), ctx: t.ctx})
 		})
 	}
@@ -76,10 +76,13 @@ func (r *route) decider(f errorpolicy.Failure, counts []int) decider {
 }
 
 // passingOverPanics returns a decider for which a step whose filter panics has declined.
-func (decide decider) passingOverPanics(report func(*errorpolicy.PanicError)) decider {
+func (decide decider) passingOverPanics(steps int, report func(*errorpolicy.PanicError)) decider {
 	return func(after int) (d errorpolicy.Decision) {
 		// Those before the one that panicked have declined, and will decline again.
 		for returned := false; !returned; after++ {
+			if after >= steps { // the error's own methods may be what panics
+				return errorpolicy.Chain().Decide(errorpolicy.Failure{}, nil)
+			}
 			var filters sync.WaitGroup // runtime.Goexit in one must not end the caller
 			filters.Go(func() { escape.Catch(func() { d, returned = decide(after), true }, report) })
 			filters.Wait()

@@ -91,7 +91,7 @@ type partition struct {
 	failing     bool // the last call failed, so a sprint would likely be short
 	shut        bool // the gate has refused a call
 	hasStrays   bool
-	escalations uint8 // near retention, since a retry last succeeded
+	escalations uint8 // since it came near retention
 
 	sealed bool          // no write may start
 	closed bool          // nothing may change

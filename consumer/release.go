@@ -179,7 +179,7 @@ func (s *nextStepSearch) find() errorpolicy.Decision {
 	if s.last.Step != nil {
 		after = s.last.Number
 	}
-	decide := s.route.decider(s.failure, s.counts).passingOverPanics(func(*errorpolicy.PanicError) {})
+	decide := s.route.decider(s.failure, s.counts).passingOverPanics(len(s.route.steps), func(*errorpolicy.PanicError) {})
 	if s.noRoute { // it may become a dead letter, and must meet no handler here
 		return s.route.laterMove(decide, after, func(step *stepInfo) bool { return !step.readBack })
 	}

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -192,5 +193,115 @@ func TestCopiesThatFillTheSizeLimitAreRenewedOnlyWhenThatGainsRoom(t *testing.T)
 		assert.GreaterOrEqual(t, renewed, 92)
 		time.Sleep(10 * time.Minute)
 		assert.Len(t, b.Messages("R"), 93+renewed)
+	})
+}
+
+func TestBadMessagesAmongOnesThatFailOnceKeepAheadOfRetention(t *testing.T) {
+	h := func(ctx context.Context, m broker.Message) error {
+		switch number(m.Value) % 10 {
+		case 0:
+			return errA
+		case 5:
+			return failsOnce(ctx, m)
+		}
+		return nil
+	}
+	consumertest.Run(t, config(h, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "T")
+		padding := broker.Headers{{Key: "padding", Value: []byte(strings.Repeat("x", 20_000))}}
+		for _, v := range numbers(1000) {
+			k.Broker.Append("T", broker.Message{Value: []byte(v), Headers: padding})
+		}
+		pass(k, "T", 3*time.Hour)
+		assert.Zero(t, lostOf(k, numbers(1000)), "lost, of 1000")
+	})
+}
+
+func TestASplitBatchThatWaitsIsEscalated(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		var mended atomic.Bool
+		s := &sink{answer: func(*sink, []broker.Message) error {
+			if mended.Load() {
+				return nil
+			}
+			return errorpolicy.After(25*time.Minute, errA)
+		}}
+		consumertest.Run(t, s.config(order, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+			keepForAnHour(k, "T")
+			k.Broker.Append("T", keyed(20, 20)...)
+			pass(k, "T", 62*time.Minute)
+			mended.Store(true)
+			k.Restart()
+			k.Advance(time.Hour)
+			assert.Zero(t, lostOf(k, numbers(20)), "lost, of 20")
+		})
+	})
+}
+
+// unknownRetention is a broker that does not tell how long it keeps records.
+type unknownRetention struct{ *memory.Broker }
+
+type (
+	unknownSubscription struct{ broker.Subscription }
+	unknownSession      struct{ broker.Session }
+)
+
+func (b unknownRetention) Subscribe(ctx context.Context, r broker.Request) (broker.Subscription, error) {
+	s, err := b.Broker.Subscribe(ctx, r)
+	return unknownSubscription{s}, err
+}
+
+func (s unknownSubscription) Join(ctx context.Context) (broker.Session, error) {
+	joined, err := s.Subscription.Join(ctx)
+	return unknownSession{joined}, err
+}
+
+func (s unknownSession) Claims() []broker.Claim {
+	claims := slices.Clone(s.Session.Claims())
+	for i := range claims {
+		claims[i].Retention, claims[i].RetentionUnknown = 0, true
+	}
+	return claims
+}
+
+func TestACopyIsRenewedIfRetentionIsUnknown(t *testing.T) {
+	for name, policies := range map[string][]errorpolicy.Policy{
+		"not due":         {retryIn("R", 24*time.Hour)},
+		"held":            {retryIn("R", time.Second), stop().HoldLane()},
+		"in a long Retry": {retryIn("R", time.Second), errorpolicy.Retry().Backoff(fixed(24 * time.Hour)), move("D")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := memory.New()
+				b.SetRetention("R", 3*time.Hour)
+				launch(t, unknownRetention{b}, config(answering(errA).handle, policies...))
+				b.Append("T", message("k", "bad"))
+				time.Sleep(4 * time.Hour)
+				b.EnforceRetention("R")
+				assert.NotEmpty(t, append(b.Messages("R"), b.Messages("D")...), "it is in no topic")
+			})
+		})
+	}
+}
+
+// carelessIs has an Is method that panics for a target of another type.
+type carelessIs struct{ calls *atomic.Int64 }
+
+func (carelessIs) Error() string { return "careless" }
+
+func (e carelessIs) Is(target error) bool {
+	if e.calls.Add(1) > 20_000 { // so that the test ends
+		return false
+	}
+	return target.(carelessIs) == e
+}
+
+func TestAnErrorWhoseIsPanicsDoesNotSpin(t *testing.T) {
+	err := carelessIs{new(atomic.Int64)}
+	consumertest.Run(t, config(answering(err).handle, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "T")
+		k.Send("T", "bad")
+		k.Advance(55 * time.Minute)
+		assert.Less(t, err.calls.Load(), int64(1000))
 	})
 }

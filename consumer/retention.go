@@ -29,13 +29,17 @@ func (p *partition) within(margin time.Duration, d *delivery) bool {
 	return p.logSize.Near(d.msg.Offset) || keep > 0 && !written.IsZero() && p.now-written.Unix() >= int64((keep-margin)/time.Second)
 }
 
+func (p *partition) nearRetention(d *delivery) bool {
+	return p.within(min(p.claim.Retention/10, escalationMargin), d)
+}
+
 // mustEscalate reports whether a message that has failed may wait no longer.
 func (p *partition) mustEscalate(d *delivery) bool {
-	if !p.within(min(p.claim.Retention/10, escalationMargin), d) {
+	if !p.nearRetention(d) {
 		return false
 	}
 	// A partition that is one lane must get through all its bad messages in time, so
-	// each gets half the time of the last, until a retry succeeds.
+	// each gets half the time of the last, until the partition is clear of retention.
 	retryTime := min(cmp.Or(p.claim.Retention/100, maxRetryTime), maxRetryTime) >> p.escalations
 	return time.Since(time.Unix(d.readAt, 0)) >= retryTime
 }
@@ -75,6 +79,9 @@ func (p *partition) guardAgainstRetention() {
 		return
 	}
 	p.renewBySize = p.renewalGainsRoom()
+	if first := p.entries.First(); first == nil && p.position >= p.end || first != nil && !p.nearRetention(&first.Value) {
+		p.escalations = 0
+	}
 	var renew, escalate []*trouble
 	for e := range p.entries.All() {
 		d := &e.Value
@@ -173,9 +180,9 @@ func (p *partition) dissolve(b *batch) {
 // breakUp takes every message out of b, and has those that head a lane wait for pause.
 // If b has failed as a whole, that is now the failure of each.
 func (p *partition) breakUp(b *batch, pause time.Duration) {
-	for i, part := range b.parts {
+	for _, part := range b.parts {
 		for _, e := range part {
-			if e.Value.batch, e.Value.state = nil, queued; i == 0 && b.err != nil {
+			if e.Value.batch, e.Value.state = nil, queued; b.err != nil {
 				p.troubleOf(e).err = b.err
 			}
 			if e.Heads() {

@@ -45,10 +45,12 @@ func (t *trouble) waitsAsCopy() bool {
 
 // mustRenew reports whether t is a retry copy that is to be written again if it cannot
 // run now. That resets the counts made since it was read, so one that has some is
-// escalated first.
+// escalated first, if the time for that is known.
 func (t *trouble) mustRenew() bool {
 	switch {
-	case !t.retryCopy, t.copied, t.decision.Step != nil && !t.noLaterMove && !t.noRoute:
+	case !t.retryCopy, t.copied:
+		return false
+	case t.decision.Step != nil && !t.noLaterMove && !t.noRoute && !t.p.claim.RetentionUnknown:
 		return false
 	case t.renewalRefused:
 		return !time.Now().Before(t.renewAt)

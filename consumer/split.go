@@ -142,7 +142,9 @@ func (p *partition) judgeWhole(b *batch, call circuit.Call, err error, whole boo
 		}
 	}
 	return func() {
-		b.err = nil
+		if b.err = nil; wait > 0 { // retention may come before the halves run
+			b.err = err
+		}
 		half := (len(part) + 1) / 2
 		b.parts = slices.Replace(b.parts, 0, 1, part[:half:half], part[half:])
 		p.proceed(b, wait)

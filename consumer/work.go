@@ -64,9 +64,6 @@ func (p *partition) returned(e *entry, handled bool) {
 		p.g.strays.end(p, e)
 		p.mu.Lock()
 	case handled:
-		if e.Value.trouble != nil {
-			p.escalations = 0
-		}
 		p.settle(e)
 	}
 }

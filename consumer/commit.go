@@ -145,7 +145,7 @@ func (p *partition) unfinished(yield func(ledger.Unfinished) bool) {
 	for e := range p.entries.All() {
 		u := ledger.Unfinished{Offset: e.Value.msg.Offset, Key: e.Lane.Key}
 		switch d := &e.Value; {
-		case d.state != running && d.trouble != nil && d.trouble.renewalRefused: // those behind it have new copies
+		case d.state != running && d.trouble != nil && d.trouble.outlastsRenewals():
 		case e.Lane.Kind == lanes.Keyed && p.order == ByKey:
 			u.Holds = ledger.HoldsKey
 		case e.Lane.Kind == lanes.Whole && (e.Left() || e.Value.overtaken):

@@ -28,7 +28,7 @@ func (t *trouble) escalate(why *escalation) bool {
 		return true
 	}
 	failure, after := t.failure(), 0
-	if t.decision.Step != nil && t.verdict == nil {
+	if t.undone && t.verdict == nil { // any other decision may be about an earlier failure
 		after = t.decision.Number
 	}
 	uncounted := t.verdict != nil || t.since.IsZero() || t.decision.Step == nil && t.attempts.Failures == 0 // as when it was excused

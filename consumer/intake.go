@@ -28,9 +28,9 @@ func (p *partition) take() *entry {
 		switch {
 		case p.chores.Peek() != nil:
 			return p.chores.Pop()
-		case p.shut:
+		case p.shut && !p.readsAhead():
 			return nil
-		case p.ready.Peek() != nil && (!newFirst || !p.readable()):
+		case !p.shut && p.ready.Peek() != nil && (!newFirst || !p.readable()):
 			if e = p.ready.Pop(); !e.Heads() && e.Value.batch == nil {
 				e.Value.state = queued // a blocked message has come back ahead of it
 				continue
@@ -50,7 +50,12 @@ func (p *partition) take() *entry {
 		default:
 			return nil
 		}
-		if !p.defers(e) && !p.gathers(e) {
+		switch {
+		case p.defers(e):
+		case p.shut:
+			p.keep(e, 0)
+			p.makeReady(e)
+		case !p.gathers(e):
 			return e
 		}
 	}
@@ -69,6 +74,12 @@ func (p *partition) take() *entry {
 // worthReading reports whether one more worker should come and read.
 func (p *partition) worthReading() bool {
 	return p.readable() && (p.scanRest == nil || p.calls == 0)
+}
+
+// readsAhead reports whether to read although no call may start. Retention would take
+// the copies in a retry topic, and only those that are read can be written again.
+func (p *partition) readsAhead() bool {
+	return p.topic.source == nil && p.g.acker == nil && p.readable()
 }
 
 // readable reports whether the next fetched message may be read.

@@ -171,10 +171,20 @@ func (p *partition) mayCall() bool {
 
 // schedule asks for one more worker, if there is something for it to do.
 func (p *partition) schedule() {
-	if !p.submitted && p.mayCall() && (p.chores.Peek() != nil || !p.shut && (p.ready.Peek() != nil || p.worthReading() || p.pressed() != nil)) {
+	if !p.submitted && p.mayCall() && p.hasWork() {
 		p.submitted = true
 		p.g.workers.Submit(p)
 	}
+}
+
+func (p *partition) hasWork() bool {
+	switch {
+	case p.chores.Peek() != nil:
+		return true
+	case p.shut:
+		return p.readsAhead() && p.worthReading()
+	}
+	return p.ready.Peek() != nil || p.worthReading() || p.pressed() != nil
 }
 
 // leaveLane lets the next message in e's lane run.

@@ -284,24 +284,114 @@ func TestACopyIsRenewedIfRetentionIsUnknown(t *testing.T) {
 	}
 }
 
-// carelessIs has an Is method that panics for a target of another type.
-type carelessIs struct{ calls *atomic.Int64 }
+// carelessError has an Is method that panics for a target of another type.
+type carelessError struct{ calls *atomic.Int64 }
 
-func (carelessIs) Error() string { return "careless" }
+func (carelessError) Error() string { return "careless" }
 
-func (e carelessIs) Is(target error) bool {
+func (e carelessError) Is(target error) bool {
 	if e.calls.Add(1) > 20_000 { // so that the test ends
 		return false
 	}
-	return target.(carelessIs) == e
+	return target.(carelessError) == e
 }
 
 func TestAnErrorWhoseIsPanicsDoesNotSpin(t *testing.T) {
-	err := carelessIs{new(atomic.Int64)}
+	err := carelessError{new(atomic.Int64)}
 	consumertest.Run(t, config(answering(err).handle, errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
 		keepForAnHour(k, "T")
 		k.Send("T", "bad")
 		k.Advance(55 * time.Minute)
 		assert.Less(t, err.calls.Load(), int64(1000))
+	})
+}
+
+func TestCopiesAreRenewedInAPauseBehindOneThatCannotBe(t *testing.T) {
+	inEachOrder(t, func(t *testing.T, order consumer.Order) {
+		h := func(ctx context.Context, m broker.Message) error {
+			if string(m.Value) == "bad" {
+				return errA
+			}
+			return errorpolicy.After(5*time.Hour, failsOnce(ctx, m))
+		}
+		cfg := config(h, retryIn("R", time.Second).OutOfOrder(), move("D").Publish("N", notify))
+		cfg.Order = order
+		consumertest.Run(t, cfg, func(t *testing.T, k *kit) {
+			keepForAnHour(k, "R")
+			limitTopic(k, "N", 1) // so the first copy has its letter, and stays
+			k.Send("T", "bad")
+			k.Advance(5 * time.Second)
+			k.Send("T", numbers(20)...)
+			k.Advance(time.Minute)
+			k.Consumer.Pause()
+			k.Rebalance()
+			pass(k, "R", 70*time.Minute)
+			k.Broker.FailWrites(nil)
+			k.Restart()
+			k.Advance(6 * time.Hour)
+			assert.Zero(t, lostOf(k, numbers(20)))
+		})
+	})
+}
+
+func TestACopyWhoseRenewalIsAlwaysRefusedIsEscalated(t *testing.T) {
+	consumertest.Run(t, config(failsOnce, retryIn("R", 5*time.Hour), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Send("T", large)
+		k.Advance(time.Minute)
+		limitTopic(k, "R", 1000)
+		pass(k, "R", 59*time.Minute)
+		assert.Equal(t, []string{large}, valuesOf(k.Broker.Messages("D")))
+	})
+}
+
+func TestACleanRestartRepeatsNoCopyThatWasRenewedBehindARetry(t *testing.T) {
+	var mended atomic.Bool
+	h := func(ctx context.Context, m broker.Message) error {
+		if string(m.Value) == "0" && !mended.Load() {
+			return errA
+		}
+		return failsOnce(ctx, m)
+	}
+	consumertest.Run(t, config(h, retryIn("R", time.Second), errorpolicy.Retry(), move("D")), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "R")
+		k.Broker.Append("T", keyed(10, 1)...)
+		pass(k, "R", 35*time.Minute)
+		mended.Store(true)
+		k.Restart()
+		k.Advance(time.Hour)
+		assert.Equal(t, numbers(10), handled(k))
+	})
+}
+
+func TestRenewalKeepsTheCountOfARetryAndNotOfAHold(t *testing.T) {
+	run := func(waits errorpolicy.Policy) (calls, lag int) {
+		h := answering(errA)
+		consumertest.Run(t, config(h.handle, retryIn("R", time.Second), waits, skip()), func(_ *testing.T, k *kit) {
+			keepForAnHour(k, "R")
+			k.Send("T", "0")
+			pass(k, "R", 6*time.Hour)
+			calls, lag = h.count(), k.Broker.Lag("test", "R")
+		})
+		return calls, lag
+	}
+	calls, lag := run(retry(5).Backoff(fixed(20 * time.Minute)))
+	assert.Equal(t, []int{7, 0}, []int{calls, lag})
+	_, lag = run(stop().HoldLane())
+	assert.Equal(t, 1, lag, "it is still held")
+}
+
+func TestAnExcusedFailureIsEscalatedFromTheStartOfTheChain(t *testing.T) {
+	h := func(_ context.Context, m broker.Message) error {
+		if m.Attempt() == 1 {
+			return errA
+		}
+		return errorpolicy.Throttled(time.Minute, errB)
+	}
+	consumertest.Run(t, config(h, move("D").Exclude(is(errA)), errorpolicy.Retry()), func(t *testing.T, k *kit) {
+		keepForAnHour(k, "T")
+		k.Send("T", "bad")
+		pass(k, "T", 59*time.Minute)
+		assert.Equal(t, []string{"bad"}, valuesOf(k.Broker.Messages("D")))
 	})
 }

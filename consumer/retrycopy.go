@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
 
@@ -44,8 +45,8 @@ func (t *trouble) waitsAsCopy() bool {
 }
 
 // mustRenew reports whether t is a retry copy that is to be written again if it cannot
-// run now. That resets the counts made since it was read, so one that has some is
-// escalated first, if the time for that is known.
+// run now. One that has failed since it was read is escalated first, as
+// any message is, if the time for that is known.
 func (t *trouble) mustRenew() bool {
 	switch {
 	case !t.retryCopy, t.copied:
@@ -58,6 +59,12 @@ func (t *trouble) mustRenew() bool {
 	return t.p.renewBySize && t.p.logSize.Near(t.e.Value.msg.Offset) || !t.renewAt.IsZero() && !time.Now().Before(t.renewAt)
 }
 
+// outlastsRenewals reports whether t is a copy that stays while those behind it may be
+// written again. They are then finished without having overtaken it.
+func (t *trouble) outlastsRenewals() bool {
+	return t.renewalRefused || t.retryCopy && t.decision.Step != nil && !t.e.Left() && !t.e.Value.overtaken
+}
+
 // renew writes the copy again. It is settled when the new copy is confirmed.
 func (t *trouble) renew() { t.renewWith(t.p.end) }
 
@@ -68,6 +75,10 @@ func (t *trouble) renewWith(upTo int64) {
 	m := d.msg
 	if due := cmp.Or(t.due, t.nextTry); !due.IsZero() {
 		m = moveheader.WithDue(m, due, time.Now())
+	}
+	// Any other step must apply again to the new copy, so its count is not kept.
+	if t.decision.Step != nil && t.decision.Action == errorpolicy.ActionRetry && !t.undone {
+		m = moveheader.WithAttempts(m, t.attempts, d.route.mover.Fingerprint)
 	}
 	t.stopTimer()
 	d.state = writing
@@ -118,6 +129,7 @@ func (r renewal) Done(err error) {
 	p.events = append(p.events, Event{Kind: WriteRefused, Message: *m, Topic: m.Topic, Err: err})
 	t.renewalRefused, t.renewAt = true, time.Now().Add(t.nextBlockedWait(blockedBackoff))
 	t.due = cmp.Or(t.due, t.nextTry)
+	t.err, e.Value.readAt = cmp.Or(t.err, err), min(e.Value.readAt, p.now) // so that it can be escalated
 	switch e.Value.state = queued; {
 	case t.held() && t.nextTry.IsZero():
 		p.park(e)

@@ -173,12 +173,7 @@ func (s *Stamper) addPlace(origin broker.Position, at time.Time) {
 func (s *Stamper) addRouting(mv *Move, payload *broker.Message, origin *place) {
 	s.addSeal(mv.To, payload)
 
-	text, separator := s.text, byte(':')
-	text = append(text, mv.Mover.Fingerprint...)
-	for _, n := range mv.Attempts.Steps {
-		text, separator = strconv.AppendInt(append(text, separator), int64(n), 10), ','
-	}
-	s.add(broker.HeaderPolicyAttempts, text)
+	s.add(broker.HeaderPolicyAttempts, appendCounts(s.text, mv.Mover.Fingerprint, mv.Attempts.Steps))
 
 	if !mv.Addressed {
 		return
@@ -195,6 +190,21 @@ func (s *Stamper) addRouting(mv *Move, payload *broker.Message, origin *place) {
 	if route != origin.Topic {
 		s.addText(broker.HeaderRetryRoute, route)
 	}
+}
+
+func appendCounts(text []byte, fingerprint string, counts []int) []byte {
+	text, separator := append(text, fingerprint...), byte(':')
+	for _, n := range counts {
+		text, separator = strconv.AppendInt(append(text, separator), int64(n), 10), ','
+	}
+	return text
+}
+
+// WithAttempts returns the copy m with these counts of the chain that has this fingerprint.
+func WithAttempts(m broker.Message, a identity.Attempts, fingerprint string) broker.Message {
+	m.Headers = m.Headers.With(broker.HeaderFailedAttempts, []byte(strconv.Itoa(a.Failures))).
+		With(broker.HeaderPolicyAttempts, appendCounts(nil, fingerprint, a.Steps))
+	return m
 }
 
 // addSeal adds what makes the other headers count.

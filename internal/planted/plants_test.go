@@ -47,7 +47,7 @@ var plants = []plant{
 	{"run a message beside a call that outlasted its session", simulation, []edit{{"consumer/partition.go",
 		"p.hasStrays = g.strays.any()", ""}}},
 	{"publish before the move is confirmed", simulation, []edit{{"consumer/write.go",
-		"*moved, o)\n", "*moved, o)\nfor _, n := range notes { p.g.writers[o.info().noteOutlets[n.index]].Write(n.Message, ignored{o}) }; o.notes = nil\n"}, {"consumer/write.go",
+		"*moved, o)\n", "*moved, o)\nfor n := o.notes; n != nil; n = n.next { p.g.writers[o.step.noteOutlets[n.index]].Write(n.msg, ignored{o}) }; o.notes = nil\n"}, {"consumer/write.go",
 		"// note is a", "type ignored struct{ broker.Receipt }\nfunc (ignored) Shrink(m broker.Message) (broker.Message, bool) { return m, false }\nfunc (ignored) Done(error) {}\n// note is a"}}},
 	{"let a refused write pass for a confirmed one", simulation, []edit{{"consumer/write.go",
 		"case err == nil:\n\t\to.report(Moved", "case !errors.Is(err, broker.ErrClosed):\n\t\to.report(Moved"}}},

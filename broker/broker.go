@@ -43,6 +43,10 @@ type Request struct {
 	// Metadata is set if the consumer cannot work unless commits keep theirs.
 	Metadata bool
 
+	// InPlaceWait is the longest that a chain can leave one message unsettled while it
+	// waits for retries or for an operator. It is [math.MaxInt64] if there is no limit.
+	InPlaceWait time.Duration
+
 	// Notify receives what an operator should know. It must not block.
 	Notify func(Notice)
 }
@@ -79,6 +83,7 @@ type Notice struct {
 	Kind  NoticeKind
 	Topic string // empty unless it concerns one topic
 	Err   error
+	Count int // of the messages concerned; zero if unknown
 }
 
 // NoticeKind tells notices apart.
@@ -100,6 +105,10 @@ const (
 	UnsafeTopic
 	// ClockSkew means that the writer of a retry copy has a clock that is far from ours.
 	ClockSkew
+	// MessagesLost means that the broker has dropped messages which it had accepted.
+	MessagesLost
+	// Retired means that a member which is being removed has no messages left.
+	Retired
 )
 
 var (

@@ -65,6 +65,7 @@ const (
 	HeaderRetryAt          = "x-retry-at"
 	HeaderRetryGroup       = "x-retry-group"
 	HeaderRetryRoute       = "x-retry-route"
+	HeaderRetrySequence    = "x-retry-sequence"
 	HeaderRedriveCount     = "x-redrive-count"
 	HeaderRedrivenFrom     = "x-redriven-from"
 	HeaderTransformed      = "x-transformed"

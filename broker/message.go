@@ -32,6 +32,28 @@ type Message struct {
 	checked bool // its move headers matched its key and value when an attempt began
 	attempt int32
 	native  Native
+	naming  *Naming
+}
+
+// Naming is how a consumer identifies the messages of one claim, on a broker that keeps
+// no log. Package identity reads it.
+type Naming struct {
+	Header string // that holds the producer's id
+	Prefix string // of the id of a message with none; no other claim or session has it
+}
+
+// Naming returns the zero value for a message that did not come from such a consumer.
+func (m Message) Naming() Naming {
+	if m.naming == nil {
+		return Naming{}
+	}
+	return *m.naming
+}
+
+// WithNaming returns m with n attached.
+func (m Message) WithNaming(n *Naming) Message {
+	m.naming = n
+	return m
 }
 
 // Native is what one kind of broker knows of a message beyond its fields, such

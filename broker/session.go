@@ -53,6 +53,28 @@ type Acker interface {
 	Ack(claim int, offset int64)
 }
 
+// Windowed is an [Acker] that can tell whether its broker is waiting for
+// acknowledgements.
+type Windowed interface {
+	Acker
+
+	// WindowState does no I/O.
+	WindowState(claim int) WindowState
+}
+
+// WindowState says whether a broker may send more messages of a claim.
+type WindowState int
+
+const (
+	// WindowOpen means that it may.
+	WindowOpen WindowState = iota
+	// WindowClosed means that it sent all that it had, and sends no more until all of
+	// those are acknowledged.
+	WindowClosed
+	// WindowFull means that it has sent as many as it may, so others may be queued.
+	WindowFull
+)
+
 // NoOffset is the offset of a claim with no commit. Fetching from it starts
 // where the broker is configured to start, which the answer then tells.
 const NoOffset = -1
@@ -66,6 +88,11 @@ type Claim struct {
 	Metadata  string
 	Retention time.Duration // zero if unlimited or unknown
 	Window    int           // the most messages that come ahead of their acknowledgement; zero if unlimited
+
+	// QueueLimit is how many messages the broker keeps that it has not sent. It drops
+	// further ones, and still tells their publisher of success. Zero if it drops none.
+	// Some brokers count the window against it too.
+	QueueLimit int
 
 	// RetentionBytes is the size past which the broker deletes the partition's oldest
 	// messages. Zero if unlimited or unknown.

@@ -102,7 +102,7 @@ func (p *partition) sortOut(b *batch, pass pass, w watch, result *batchError, la
 				if p.g.report.observed() {
 					p.events = append(p.events, Event{Kind: Handled, Message: d.msg, ctx: w.ctx})
 				}
-				p.settle(e)
+				p.settleHandled(e)
 			}
 		}
 		if result.othersDone {

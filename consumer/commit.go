@@ -114,6 +114,10 @@ func (c *committer) send(ctx context.Context) ([]broker.Commit, error) {
 // stored takes note that the broker has this commit.
 func (p *partition) stored(commit broker.Commit) {
 	p.committed, p.unguarded = commit.Offset, false
+	if p.room != nil {
+		p.room.Acknowledged(commit.Offset)
+		p.roomChanged()
+	}
 	p.schedule()
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/ratelimit"
 	"github.com/mulligan/mulligan/consumer/internal/readonly"
+	"github.com/mulligan/mulligan/consumer/internal/retryroom"
 	"github.com/mulligan/mulligan/consumer/internal/stranded"
 	"github.com/mulligan/mulligan/identity"
 	"github.com/mulligan/mulligan/internal/circuit"
@@ -132,6 +133,8 @@ type run struct {
 	workers  *workers.Pool
 	stranded *stranded.Finder
 	orphans  identity.Orphans
+
+	lastRooms *retryroom.Topics // of the last generation
 
 	checksBytes bool // to find handlers that write to them
 

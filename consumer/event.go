@@ -66,8 +66,8 @@ const (
 	PassedOver
 	// NearRetention: the message is unsettled, and its topic will soon delete it.
 	NearRetention
-	// Excused: the handler failed with Err while the breaker was open, or asked
-	// to be throttled. It will be called again, and no attempt is spent.
+	// Excused: the handler failed with Err while the breaker was open or before the
+	// message was due, or asked to be throttled. It will be called again, and no attempt is spent.
 	Excused
 	// BatchFailed: the batch that begins with Message failed as a whole with Err,
 	// and is split or retried. No attempt is spent.
@@ -121,8 +121,8 @@ const (
 	Escalated
 	// HeadersDropped: the copy in Topic had no room for the headers that Err names.
 	HeadersDropped
-	// Renewed: the message is a waiting retry copy, and was written to Topic again
-	// so that retention does not delete it.
+	// Renewed: the message is a waiting retry copy, and was written to Topic again: so
+	// that retention does not delete it, or to reach the copies behind it.
 	Renewed
 	// ClockSkew: the clock of the member that wrote a retry copy in Topic is far from ours.
 	ClockSkew
@@ -135,6 +135,17 @@ const (
 	// CopiesTakenOver: Count retry copies of a former group in Topic were written
 	// again for this group.
 	CopiesTakenOver
+	// RunningEarly: the message is a retry copy that runs before it is due, because its
+	// topic has no room for another. If it fails, no attempt is spent.
+	RunningEarly
+	// WindowFull: for some seconds the broker could not send more of the partition,
+	// because too much is unacknowledged. It drops what its queue has no room for.
+	WindowFull
+	// MessagesLost: the broker has dropped messages of Topic, Count of them if that is
+	// known. Err says why.
+	MessagesLost
+	// Retired: a member that is being removed has no messages left, and can be stopped.
+	Retired
 
 	eventKinds
 )
@@ -181,12 +192,16 @@ var kinds = [eventKinds]struct {
 	RouteMissing:      {"RouteMissing", "no route for this copy; it stays uncommitted", slog.LevelError, ofMessage},
 	Escalated:         {"Escalated", "message cannot wait for its retry; moving it", slog.LevelWarn, ofMessage},
 	HeadersDropped:    {"HeadersDropped", "headers dropped from a copy that was too large", slog.LevelWarn, ofMessage},
-	Renewed:           {"Renewed", "retry copy written again before retention", slog.LevelDebug, ofMessage},
+	Renewed:           {"Renewed", "retry copy written again", slog.LevelDebug, ofMessage},
 	ClockSkew:         {"ClockSkew", "clocks differ between members", slog.LevelWarn, ofConsumer},
 	MessageModified:   {"MessageModified", "the handler wrote to the message's bytes, which are read-only; Clone the message first", slog.LevelError, ofMessage},
 	AllPassedOver:     {"AllPassedOver", "every message read from this partition was for another group", slog.LevelWarn, ofPartition},
 	CopiesStranded:    {"CopiesStranded", "retry copies have no consumer", slog.LevelError, ofConsumer},
 	CopiesTakenOver:   {"CopiesTakenOver", "took over the retry copies of a former group", slog.LevelInfo, ofConsumer},
+	RunningEarly:      {"RunningEarly", "retry copy runs before it is due, because its topic has no room for more", slog.LevelWarn, ofMessage},
+	WindowFull:        {"WindowFull", "the broker's window stays full; it drops new messages once its queue is full too", slog.LevelError, ofPartition},
+	MessagesLost:      {"MessagesLost", "the broker has dropped messages", slog.LevelError, ofConsumer},
+	Retired:           {"Retired", "the member has no messages left, and can be stopped", slog.LevelInfo, ofConsumer},
 	OffsetReset:       {"OffsetReset", "the broker has lost the group's place; messages may have been missed", slog.LevelError, ofConsumer},
 }
 

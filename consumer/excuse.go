@@ -22,8 +22,12 @@ func (p *partition) excuse(e *entry, call circuit.Call, err error) bool {
 		}
 		g.reportBreaker()
 	}
-	g.report.emit(&Event{Kind: Excused, Message: e.Value.msg, Err: err, Attempts: t.attempts.Failures, ctx: t.ctx})
+	t.reportExcused(err)
 	return true
+}
+
+func (t *trouble) reportExcused(err error) {
+	t.p.g.report.emit(&Event{Kind: Excused, Message: t.e.Value.msg, Err: err, Attempts: t.attempts.Failures, ctx: t.ctx})
 }
 
 // standAside has t wait for the gate, so that the next probe is another lane's.

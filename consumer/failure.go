@@ -77,9 +77,13 @@ func (t *trouble) judge(dog *watchdog) (instead func()) {
 	case t.verdict != nil:
 		dog.start(t, "a filter")
 		t.err, t.noLaterMove = t.verdict, false
-		if t.p.excuse(t.e, t.call, t.err) {
+		switch {
+		case t.p.excuse(t.e, t.call, t.err):
 			instead = func() { t.waitOrEscalate(t.standAside) }
-		} else {
+		case t.failedEarly():
+			t.reportExcused(t.err)
+			instead = t.waitAgain
+		default:
 			t.decide()
 		}
 		t.verdict = nil

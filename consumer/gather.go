@@ -118,7 +118,7 @@ func (p *partition) join(b *batch, e *entry) bool {
 		}
 		b.keys[key] = struct{}{}
 	}
-	b.parts[0], b.bytes, b.urgent = append(b.parts[0], e), b.bytes+size, b.urgent || d.tried
+	b.parts[0], b.bytes, b.urgent = append(b.parts[0], e), b.bytes+size, b.urgent || d.tried || d.trouble != nil && d.trouble.early
 	d.batch, d.state = b, gathered
 	if first {
 		p.wait(e, limits.MaxWait)
@@ -145,7 +145,7 @@ func (p *partition) fullBatch(limits *Batch) int {
 // not here yet, or nil.
 func (p *partition) pressed() *batch {
 	for _, b := range p.forming {
-		if b.urgent || p.full {
+		if b.urgent || p.full || p.windowState() != broker.WindowOpen {
 			return b
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/retryroom"
 	"github.com/mulligan/mulligan/consumer/internal/wake"
 	"github.com/mulligan/mulligan/internal/budget"
 )
@@ -21,7 +22,10 @@ type generation struct {
 	*run
 	session    broker.Session
 	acker      broker.Acker    // the session, if its broker has no offsets
+	windows    broker.Windowed // the session, if it tells of them
 	writers    []broker.Writer // by outlet
+	rooms      *retryroom.Topics
+	roomWanted wake.Signal
 	partitions []*partition
 	committer  *committer
 	feeder     *feeder
@@ -35,9 +39,12 @@ type generation struct {
 func newGeneration(r *run, session broker.Session) *generation {
 	g := &generation{run: r, session: session, live: session.Context(), budget: budget.New(r.cfg.MaxBufferedBytes, len(session.Claims()))}
 	g.acker, _ = session.(broker.Acker)
+	g.windows, _ = session.(broker.Windowed)
 	for _, b := range r.outlets {
 		g.writers = append(g.writers, b.NewWriter(r.report.notice))
 	}
+	g.roomWanted = wake.New()
+	g.rooms = retryroom.New(g.writers[own], g.roomWanted.Send)
 	g.feeder = newFeeder(g)
 	g.committer = newCommitter(g)
 	for i, claim := range session.Claims() {
@@ -69,6 +76,8 @@ func (g *generation) serve() {
 		case <-g.live.Done():
 		case <-g.feeder.wake:
 			g.feeder.feed()
+		case <-g.roomWanted:
+			g.each((*partition).makeRoom)
 		case <-upkeep.C:
 			g.each((*partition).upkeep)
 			g.budget.Tick()
@@ -109,6 +118,8 @@ func (g *generation) serve() {
 // drain lets calls and writes finish until the deadline, and then cuts them off.
 // Once it returns, no partition's progress changes.
 func (g *generation) drain(deadline time.Time) {
+	g.rooms.Close()
+	g.lastRooms = g.rooms
 	finished := g.quiet(time.Until(deadline))
 	g.each(func(p *partition) {
 		p.sealed = true

@@ -38,11 +38,17 @@ func held(t *testing.T, k *kit) consumer.Unsettled {
 	}
 	require.Len(t, found, 1)
 
-	answer, report := httptest.NewRecorder(), new(health.Report)
-	health.Handler(k.Consumer).ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/ready", nil))
-	require.NoError(t, json.Unmarshal(answer.Body.Bytes(), report))
+	report := healthOf(t, k.Consumer)
 	assert.True(t, report.Ready && report.Degraded)
 	return found[0]
+}
+
+func healthOf(t *testing.T, c *consumer.Consumer) (report health.Report) {
+	t.Helper()
+	answer := httptest.NewRecorder()
+	health.Handler(c).ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/ready", nil))
+	require.NoError(t, json.Unmarshal(answer.Body.Bytes(), &report))
+	return report
 }
 
 func handled(k *kit) (values []string) {

@@ -95,6 +95,10 @@ func (p *partition) read() (e, ahead *entry) {
 	e = p.entries.New()
 	d := &e.Value
 	ok, err := c.messages.Next(&d.msg)
+	if ok && p.room != nil {
+		p.room.Read(&d.msg)
+		p.roomChanged()
+	}
 	switch {
 	case err != nil:
 		p.abort(err)
@@ -142,7 +146,7 @@ func (p *partition) address(e *entry, c *chunk) bool {
 	}
 	p.passedOver.tookOne = true
 	if d.msg.Partition == broker.NoPartition {
-		d.identifiedByBytes = true
+		d.msg, d.identifiedByBytes = d.msg.WithNaming(p.naming), true
 		// One with the same id and payload may have followed another route.
 		if attempts, ok := p.g.orphans.Adopt(d.msg); ok && len(attempts.Steps) == len(d.route.steps) {
 			p.troubleOf(e).attempts = attempts
@@ -224,9 +228,11 @@ func (p *partition) defers(e *entry) bool {
 			return true
 		case waits:
 			p.wait(e, time.Until(t.due))
+			p.roomChanged()
 			return true
+		case !t.early:
+			t.due = time.Time{}
 		}
-		t.due = time.Time{}
 	}
 	if p.hasStrays {
 		p.hasStrays = p.g.strays.any()

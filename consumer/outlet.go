@@ -45,7 +45,7 @@ func (r *run) subscribe() (broker.Subscription, error) {
 	}
 	req := broker.Request{Group: r.cfg.Group, Destinations: destinations[own], Metadata: r.cfg.CrashGuard, Notify: r.report.notice}
 	for _, route := range r.routes {
-		req.Topics = append(req.Topics, route.Topics...)
+		req.Topics, req.InPlaceWait = append(req.Topics, route.Topics...), max(req.InPlaceWait, route.inPlaceWait())
 	}
 	sub, err := r.broker.Subscribe(r.wanted, req)
 	if err != nil {

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
 	"math"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/logsize"
+	"github.com/mulligan/mulligan/consumer/internal/retryroom"
 	"github.com/mulligan/mulligan/internal/lanes"
 	"github.com/mulligan/mulligan/internal/ledger"
 	"github.com/mulligan/mulligan/internal/moveheader"
@@ -109,6 +111,12 @@ type partition struct {
 	renewBySize    bool // as of the last upkeep
 	saidSkew       bool
 	passedOver     passedOver
+
+	// Where the broker has no offsets.
+	naming *broker.Naming
+	window windowWatch
+	room   *retryroom.Topic // nil unless it is a retry topic with a QueueLimit
+	early  earlyPace
 }
 
 func newPartition(g *generation, index int, claim broker.Claim) *partition {
@@ -133,6 +141,12 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 	}
 	if p.refused = make(ledger.Refused); p.inherited != nil {
 		maps.Copy(p.refused, p.inherited.Refused)
+	}
+	if claim.Partition == broker.NoPartition {
+		p.naming = &broker.Naming{Header: g.cfg.MessageIDHeader, Prefix: rand.Text()}
+	}
+	if claim.QueueLimit > 0 && p.topic.source == nil {
+		p.room = g.rooms.Add(claim, g.lastRooms)
 	}
 	p.logSize.Limit = claim.RetentionBytes
 	p.hasStrays = g.strays.any()
@@ -206,6 +220,14 @@ func (d *delivery) isChore() bool {
 	return d.trouble != nil && (d.trouble.undone || d.trouble.verdict != nil || d.trouble.escalation != nil)
 }
 
+// settleHandled settles a message whose call has succeeded.
+func (p *partition) settleHandled(e *entry) {
+	if e.Value.trouble != nil {
+		p.early.succeeded()
+	}
+	p.settle(e)
+}
+
 // settle is the only way that the committed offset gets past a read message.
 func (p *partition) settle(e *entry) {
 	p.leaveLane(e)
@@ -224,6 +246,7 @@ func (p *partition) settle(e *entry) {
 func (p *partition) ack(offset int64) {
 	if p.g.acker != nil {
 		p.g.acker.Ack(p.index, offset)
+		p.roomChanged()
 	}
 }
 
@@ -236,6 +259,10 @@ func (p *partition) upkeep() {
 	p.guardAgainstRetention()
 	p.schedule()
 	p.reportPassedOver()
+	if p.claim.QueueLimit > 0 {
+		p.watchWindow()
+		p.makeRoom()
+	}
 
 	first := p.entries.First()
 	if first == nil {
@@ -258,6 +285,7 @@ func (p *partition) upkeep() {
 func (p *partition) close() {
 	p.closed = true
 	p.endRest()
+	p.early.stop()
 	if p.scanRest != nil {
 		p.scanRest.Stop()
 	}

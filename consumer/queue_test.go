@@ -268,3 +268,42 @@ func TestACopyThatTheWindowHeldBackDoesNotWaitAgain(t *testing.T) {
 		require.NoError(t, end())
 	})
 }
+
+func TestMessagesWithNoIDHaveIdentitiesOfTheirOwnThatOutlastAMove(t *testing.T) {
+	for _, header := range []string{broker.HeaderMessageID, "uuid"} {
+		inEachAckOrder(t, func(t *testing.T, q *memory.Queues) {
+			h := answering(errA)
+			cfg := config(h.handle, retry(1), retryIn("R", time.Second).MaxFailedAttempts(1), move("D"))
+			cfg.Topics, cfg.MessageIDHeader = []string{"T", "U"}, header
+			for range 2 { // each session numbers its deliveries from 0
+				_, end := startOn(t, q, cfg)
+				for _, topic := range cfg.Topics {
+					q.Append(topic, valued("same"), valued("same"), valued("same", broker.Header{Key: header, Value: []byte{}}))
+				}
+				time.Sleep(time.Minute)
+				require.NoError(t, end())
+			}
+			calls := make(map[string]int)
+			for _, c := range h.seen() {
+				calls[identity.Of(c.Message)]++
+			}
+			require.Len(t, calls, 12)
+			require.Len(t, q.Messages("D"), 12)
+			for _, letter := range q.Messages("D") {
+				assert.Equal(t, 3, calls[letter.Headers.Get(header)])
+			}
+		})
+	}
+}
+
+func TestAnIdentityIsTheProducersIDInTheConsumersHeader(t *testing.T) {
+	inEachAckOrder(t, func(t *testing.T, q *memory.Queues) {
+		h := new(spy)
+		cfg := config(h.handle)
+		cfg.MessageIDHeader = "uuid"
+		q.Append("T", valued("v", broker.Header{Key: "uuid", Value: []byte("7")}))
+		_, end := startOn(t, q, cfg)
+		assert.Equal(t, "7", identity.Of(h.seen()[0].Message))
+		require.NoError(t, end())
+	})
+}

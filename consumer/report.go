@@ -56,9 +56,19 @@ func newReporter(ctx context.Context, cfg *Config) *reporter {
 	return &reporter{ctx: context.WithoutCancel(ctx), log: cfg.Logger.With("group", cfg.Group), observer: cfg.Observer, redact: cfg.Redact}
 }
 
+var noticeEvents = [...]EventKind{
+	broker.Unavailable:  BrokerUnavailable,
+	broker.WriteFailed:  WriteFailed,
+	broker.OffsetReset:  OffsetReset,
+	broker.Unprotected:  Unprotected,
+	broker.UnsafeTopic:  UnsafeTopic,
+	broker.ClockSkew:    ClockSkew,
+	broker.MessagesLost: MessagesLost,
+	broker.Retired:      Retired,
+}
+
 func (r *reporter) notice(n broker.Notice) {
-	kind := [...]EventKind{broker.Unavailable: BrokerUnavailable, broker.WriteFailed: WriteFailed, broker.OffsetReset: OffsetReset, broker.Unprotected: Unprotected, broker.UnsafeTopic: UnsafeTopic, broker.ClockSkew: ClockSkew}[n.Kind]
-	r.emit(&Event{Kind: kind, Topic: n.Topic, Err: n.Err})
+	r.emit(&Event{Kind: noticeEvents[n.Kind], Topic: n.Topic, Err: n.Err, Count: n.Count})
 }
 
 // observed reports whether every event has a reader.

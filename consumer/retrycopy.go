@@ -2,10 +2,8 @@ package consumer
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
-	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
@@ -41,7 +39,7 @@ func (t *trouble) timeCopy(due, notBefore time.Time) {
 
 // waitsAsCopy reports whether t is a copy that may not run yet.
 func (t *trouble) waitsAsCopy() bool {
-	return t.noRoute || !t.due.IsZero() && time.Now().Before(t.due)
+	return t.noRoute || !t.early && !t.due.IsZero() && time.Now().Before(t.due)
 }
 
 // mustRenew reports whether t is a retry copy that is to be written again if it cannot
@@ -83,7 +81,7 @@ func (t *trouble) renewWith(upTo int64) {
 	t.stopTimer()
 	d.state = writing
 	p.keep(t.e, 0)
-	p.write(own, m, renewal{trouble: t, upTo: upTo})
+	p.write(d, own, m, renewal{trouble: t, upTo: upTo})
 }
 
 // renewal is the receipt of a copy that is written again.
@@ -119,10 +117,10 @@ func (r renewal) Done(err error) {
 		p.schedule()
 		return
 	}
-	if p.sealed && errors.Is(err, broker.ErrClosed) {
+	if p.abandoned(err) {
 		return
 	}
-	if err = ownErrorf("cannot write the retry copy to %q again before retention deletes it: %w", m.Topic, err); !refusesOneMessage(err) {
+	if err = ownErrorf("cannot write the retry copy to %q again: %w", m.Topic, err); !refusesOneMessage(err) {
 		p.stopAt(e, t.attempts.Failures, err, err.Error())
 		return
 	}

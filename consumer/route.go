@@ -3,8 +3,10 @@ package consumer
 import (
 	"fmt"
 	"hash/crc32"
+	"math"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
@@ -30,6 +32,14 @@ type stepInfo struct {
 
 	outlet      int   // of its move
 	noteOutlets []int // by notification
+}
+
+// inPlaceWait returns the most that r's steps have one message wait, all together.
+func (r *route) inPlaceWait() (total time.Duration) {
+	for _, step := range r.steps {
+		total += min(step.InPlaceWait, math.MaxInt64-total)
+	}
+	return total
 }
 
 // Group returns the consumer's group.

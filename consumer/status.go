@@ -51,6 +51,7 @@ type PartitionStatus struct {
 	Held       int  // those of Waiting whose activity is [Held]
 	Queued     int  // read, and behind others or waiting for a worker
 	Backlogged bool // it reads no more until some of them settle
+	WindowFull bool // see the event [WindowFull]
 
 	// Age is the greatest [Unsettled.Age] in the partition.
 	Age time.Duration
@@ -119,7 +120,7 @@ func (p *partition) status() PartitionStatus {
 	now := time.Now()
 	p.mu.Lock()
 	p.catchUp()
-	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full}
+	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full, WindowFull: p.window.full}
 	if p.end >= 0 {
 		s.Lag = max(0, p.end-p.firstUnsettled())
 	}

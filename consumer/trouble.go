@@ -36,6 +36,7 @@ type trouble struct {
 	tries       int   // at the decision, while it is blocked
 
 	due            time.Time // of a copy
+	early          bool      // it may run before that
 	renewalRefused bool
 
 	nextTry time.Time // zero if no timer will end the wait

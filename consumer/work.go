@@ -64,7 +64,7 @@ func (p *partition) returned(e *entry, handled bool) {
 		p.g.strays.end(p, e)
 		p.mu.Lock()
 	case handled:
-		p.settle(e)
+		p.settleHandled(e)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/retryroom"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
 )
@@ -102,7 +103,7 @@ func (t *trouble) send(moved *broker.Message, dr *draft) {
 	}
 	if moved != nil {
 		size += moved.Size()
-		p.write(o.step.outlet, *moved, o)
+		p.write(d, o.step.outlet, *moved, o)
 	} else {
 		o.writeNotes()
 	}
@@ -130,16 +131,27 @@ func (o *outgoing) writeNotes() {
 			receipt = noteReceipt{o, n.index, n.was}
 		}
 		o.pending++
-		o.p.write(o.step.noteOutlets[n.index], n.msg, receipt)
+		o.p.write(&o.e.Value, o.step.noteOutlets[n.index], n.msg, receipt)
 	}
 	o.notes = nil
 }
 
-func (p *partition) write(outlet int, m broker.Message, r broker.Receipt) {
-	if !p.sealed {
-		p.writes++
-		p.g.writers[outlet].Write(m, r)
+// write writes m on account of d.
+func (p *partition) write(d *delivery, outlet int, m broker.Message, r broker.Receipt) {
+	if p.sealed {
+		return
 	}
+	if room := p.g.rooms.Named(m.Topic); room == nil || outlet != own {
+		p.g.writers[outlet].Write(m, r)
+	} else if !room.Write(m, r, retryroom.Source{Topic: p.room, Offset: d.msg.Offset}) {
+		return
+	}
+	p.writes++
+}
+
+// abandoned reports whether a write has failed only because the drain cut it off.
+func (p *partition) abandoned(err error) bool {
+	return errors.Is(err, retryroom.ErrClosed) || p.sealed && errors.Is(err, broker.ErrClosed)
 }
 
 // refusesOneMessage tells a refusal of one message from one that would meet
@@ -275,7 +287,7 @@ func (o *outgoing) stop(topic string, err error) {
 	switch {
 	case o.step.Action == errorpolicy.ActionStop:
 		o.p.g.amend(fmt.Errorf("%v did not publish to %q: %w", o.step, topic, err))
-	case !o.p.sealed || !errors.Is(err, broker.ErrClosed):
+	case !o.p.abandoned(err):
 		err = o.writeError(topic, err)
 		o.p.stopAt(o.e, o.failures(), errors.Join(err, o.err), err.Error())
 	}

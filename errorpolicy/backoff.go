@@ -3,6 +3,7 @@ package errorpolicy
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -126,6 +127,25 @@ func longestWait(b Backoff, n int) time.Duration {
 		return b.Wait(n)
 	}
 	return 0
+}
+
+// totalWait returns no less than what b waits in its first n turns together. A backoff
+// of the user's may wait for ever.
+func totalWait(b Backoff, n int) time.Duration {
+	switch b.(type) {
+	case fixed, linear, exponential:
+	default:
+		return math.MaxInt64
+	}
+	const summed = 1000 // each later turn counts as much as the last
+	total := float64(max(0, n-summed)) * float64(longestWait(b, n))
+	for turn := range min(n, summed) {
+		total += float64(longestWait(b, turn+1))
+	}
+	if total >= math.MaxInt64 {
+		return math.MaxInt64
+	}
+	return time.Duration(total)
 }
 
 func describeBackoff(b Backoff) string {

@@ -27,7 +27,7 @@ func Chain(policies ...Policy) ErrorPolicyChain {
 	rules := make([]rule, len(policies))
 	for i, p := range policies {
 		r := ruleOf(p)
-		r.step.Number = i + 1
+		r.step.Number, r.step.InPlaceWait = i+1, r.inPlaceWait()
 		if r.step.RetryTopic {
 			r.step.LongestWait = longestWait(r.backoff, cmp.Or(r.step.Limit, math.MaxInt))
 			r = r.mistakeIf(r.step.DeadLetter, "DeadLetter and RetryAfter are both set; a retry copy is for one group")

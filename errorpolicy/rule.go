@@ -1,9 +1,12 @@
 package errorpolicy
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mulligan/mulligan/broker"
 )
@@ -96,6 +99,17 @@ func (r rule) withTransform(change TransformFunc) rule {
 }
 
 func (r *rule) retries() bool { return r.step.Action == ActionRetry || r.step.RetryTopic }
+
+func (r *rule) inPlaceWait() time.Duration {
+	within := cmp.Or(r.step.Within, math.MaxInt64)
+	switch {
+	case r.step.Action != ActionRetry && r.step.Action != ActionHold:
+		return 0
+	case r.step.Action == ActionHold, r.step.Limit == 0:
+		return within
+	}
+	return min(within, totalWait(r.backoff, r.step.Limit))
+}
 
 // acceptsAll reports whether no failure can get past r. One that is held can,
 // when an operator releases it.

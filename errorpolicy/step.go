@@ -51,6 +51,11 @@ type Step struct {
 	Within      time.Duration // 0 is no limit
 	Conditional bool          // it has ApplyWhen
 
+	// InPlaceWait is the most that a Retry or a HoldLane has one message wait in all,
+	// apart from waits that an error asks for. It is [math.MaxInt64] if there is no
+	// limit, or if the backoff is not one of this package's.
+	InPlaceWait time.Duration
+
 	Topic       string        // where a move writes
 	Via         broker.Broker // nil for the consumer's own
 	RetryTopic  bool          // the move has RetryAfter

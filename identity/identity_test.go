@@ -18,10 +18,19 @@ func withID(id, value string) broker.Message {
 func TestTheBrokersIdentifierComesBeforeTheHeader(t *testing.T) {
 	m := withID("id-1", "")
 	assert.Equal(t, "id-1", identity.Of(m))
-	assert.Empty(t, identity.FromHeader(m, "uuid"))
+	assert.NotContains(t, identity.FromHeader(m, "uuid"), "id-1")
 
 	m.Partition, m.Offset, m.Time = 3, 42, time.UnixMilli(1700)
 	assert.Equal(t, "T/3/42@1700", identity.Of(m))
+}
+
+func TestMessagesWithNoIDThatWereBuiltByHandHaveDifferentIdentities(t *testing.T) {
+	first, otherValue, later := withID("", "a"), withID("", "b"), withID("", "a")
+	later.Offset++
+	assert.NotEmpty(t, identity.Of(first))
+	assert.Equal(t, identity.Of(first), identity.Of(first.Clone()))
+	assert.NotEqual(t, identity.Of(first), identity.Of(otherValue))
+	assert.NotEqual(t, identity.Of(first), identity.Of(later))
 }
 
 func TestARedeliveryAdoptsOneOrphanWithItsIDAndPayload(t *testing.T) {

@@ -47,7 +47,7 @@ func onlyUnackedReturn(t *trial) {
 	topic := t.topic(1)
 	t.send(topic, numbered(5)...)
 	sub, s := t.join(topic)
-	require.Equal(t, []broker.Claim{{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: s.Claims()[0].Window}}, s.Claims())
+	require.Equal(t, []broker.Claim{{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: s.Claims()[0].Window, QueueLimit: s.Claims()[0].QueueLimit}}, s.Claims())
 	got := t.next(s, 0, broker.NoOffset, 5)
 	for _, i := range []int{1, 0, 2} {
 		assert.False(t, got[i].Redelivered)

@@ -56,13 +56,13 @@ func (s copyingSubscription) Join(ctx context.Context) (broker.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return copyingSession{session.(broker.Acker)}, nil
+	return copyingSession{session.(broker.Windowed)}, nil
 }
 
-type copyingSession struct{ broker.Acker }
+type copyingSession struct{ broker.Windowed }
 
 func (s copyingSession) Fetch(claim int, offset int64, maxBytes int, deliver func(broker.Fetched)) {
-	s.Acker.Fetch(claim, offset, maxBytes, func(f broker.Fetched) {
+	s.Windowed.Fetch(claim, offset, maxBytes, func(f broker.Fetched) {
 		if f.Messages != nil {
 			stored := make([]broker.Message, f.Next-f.From)
 			for i := range stored {

@@ -23,6 +23,14 @@ type Queues struct {
 	// InOrder lets no acknowledgement pass an unsettled message, as MQTT does.
 	InOrder bool
 
+	// WaitsForAll sends a consumer more only once it has acknowledged all that it
+	// holds, as HiveMQ does.
+	WaitsForAll bool
+
+	// QueueLimit is the most messages that a queue holds. It drops further ones and
+	// reports success, as an MQTT broker does. Default no limit.
+	QueueLimit int
+
 	mu     sync.Mutex
 	queues map[string][]*held
 	links  []*link
@@ -58,6 +66,9 @@ func (q *Queues) Append(topic string, messages ...broker.Message) {
 		q.queues = make(map[string][]*held)
 	}
 	for _, m := range messages {
+		if q.QueueLimit > 0 && len(q.queues[topic]) >= q.QueueLimit {
+			break
+		}
 		m = m.Clone().WithAttempt(0)
 		m.Topic, m.Time, m.Redelivered = topic, time.Now(), false
 		q.queues[topic] = append(q.queues[topic], &held{message: m})
@@ -99,15 +110,18 @@ var errCut = errors.New("the connection was cut")
 
 // deliver deals a queue's ready messages to the consumers that have room.
 func (q *Queues) deliver(topic string) {
+	links := slices.DeleteFunc(slices.Clone(q.links), func(l *link) bool {
+		claim := l.claimOf(topic)
+		return claim < 0 || q.WaitsForAll && l.holds[claim] > 0
+	})
 	for _, h := range q.queues[topic] {
-		for tries := len(q.links); h.by == nil; tries-- {
+		for tries := len(links); h.by == nil; tries-- {
 			if tries == 0 {
 				return
 			}
 			q.turn++
-			l := q.links[q.turn%len(q.links)]
-			claim := slices.IndexFunc(l.inbox.Claims(), func(c broker.Claim) bool { return c.Topic == topic })
-			if claim >= 0 && (q.Window == 0 || l.holds[claim] < q.Window) {
+			l := links[q.turn%len(links)]
+			if claim := l.claimOf(topic); q.Window == 0 || l.holds[claim] < q.Window {
 				l.holds[claim]++
 				l.inbox.Push(claim, h.message, h)
 				h.by, h.message.Redelivered = l, true
@@ -118,7 +132,9 @@ func (q *Queues) deliver(topic string) {
 
 // Subscribe implements [broker.Broker].
 func (q *Queues) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	sub, err := queue.Subscribe(ctx, req, queue.Protocol[*held]{System: q.System(), Window: q.Window, InOrder: q.InOrder, Connect: q.connect})
+	sub, err := queue.Subscribe(ctx, req, queue.Protocol[*held]{
+		System: q.System(), Window: q.Window, QueueLimit: q.QueueLimit, WaitsForAll: q.WaitsForAll, InOrder: q.InOrder, Connect: q.connect,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +156,11 @@ type link struct {
 	q     *Queues
 	inbox *queue.Inbox[*held]
 	holds []int // by claim
+}
+
+// claimOf returns -1 for a topic that l does not read.
+func (l *link) claimOf(topic string) int {
+	return slices.IndexFunc(l.inbox.Claims(), func(c broker.Claim) bool { return c.Topic == topic })
 }
 
 func (l *link) Ack(claim int, prefix, beyond []*held) error {

@@ -32,8 +32,8 @@ type Report struct {
 	// for under a minute.
 	Ready bool
 
-	// Degraded says that the breaker is open, a partition is backlogged, or a
-	// message is held or has been unsettled for a minute without being due.
+	// Degraded says that the breaker is open, a partition is backlogged or its window
+	// stays full, or a message is held or has been unsettled for a minute without being due.
 	Degraded bool
 
 	// Status is without the errors' text, since probes are rarely behind a login,
@@ -71,7 +71,7 @@ func judge(s consumer.Status) Report {
 		Status:   s,
 	}
 	for n, p := range s.Partitions {
-		r.Degraded = r.Degraded || p.Backlogged || slices.ContainsFunc(p.Oldest, stuck)
+		r.Degraded = r.Degraded || p.Backlogged || p.WindowFull || slices.ContainsFunc(p.Oldest, stuck)
 		s.Partitions[n].Oldest = p.Oldest[:min(len(p.Oldest), shown)]
 		for i := range p.Oldest {
 			p.Oldest[i].Error = ""

@@ -2,7 +2,6 @@ package moveheader
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
@@ -109,15 +108,15 @@ func (s *Stamper) Forget() { clear(s.headers[:cap(s.headers)]) }
 
 func (s *Stamper) addID(mv *Move, source *broker.Message) {
 	key := mv.Mover.IDHeader
-	if _, kept := s.headers.Lookup(key); kept {
+	if id, present := s.headers.Lookup(key); len(id) > 0 {
 		return
+	} else if present { // an empty id is no id
+		s.headers = slices.DeleteFunc(s.headers, func(h broker.Header) bool { return h.Key == key })
 	}
-	if id, ok := source.Headers.Lookup(key); ok { // a transform dropped it
+	if id, _ := source.Headers.Lookup(key); len(id) > 0 { // a transform dropped it
 		s.headers = append(s.headers, broker.Header{Key: key, Value: id})
-	} else if text := identity.Append(s.text, *source, key); len(text) > len(s.text) {
-		s.add(key, text)
 	} else {
-		s.addText(key, rand.Text())
+		s.add(key, identity.Append(s.text, *source, key))
 	}
 }
 
@@ -248,7 +247,7 @@ func Ours(key string) bool {
 		broker.HeaderFailureTime, broker.HeaderSourceTopic, broker.HeaderSourcePartition,
 		broker.HeaderSourceOffset, broker.HeaderSourceTimestamp, broker.HeaderSourceGroup,
 		broker.HeaderMovedTo, broker.HeaderMovedChecksum, broker.HeaderPolicyAttempts,
-		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute,
+		broker.HeaderRetryAt, broker.HeaderRetryGroup, broker.HeaderRetryRoute, broker.HeaderRetrySequence,
 		broker.HeaderRedriveCount, broker.HeaderRedrivenFrom, broker.HeaderFailureTopic, broker.HeaderFailureGroup,
 		broker.HeaderFailureSystem, broker.HeaderTransformed, broker.HeaderTakenOverFrom, broker.HeaderMovedShort:
 		return true

@@ -15,10 +15,10 @@ import (
 // Inbox holds the deliveries of one connection until they are acknowledged. Its
 // tags die with it, so none is ever used on a later connection.
 type Inbox[Tag any] struct {
-	claims  []broker.Claim
-	inOrder bool
-	link    Link[Tag]
-	opened  time.Time
+	claims               []broker.Claim
+	inOrder, waitsForAll bool
+	link                 Link[Tag]
+	opened               time.Time
 
 	linked context.Context // until the connection is lost or closed
 	unlink context.CancelCauseFunc
@@ -39,6 +39,9 @@ type tray[Tag any] struct {
 	holes int          // items that are acknowledged
 	next  int64
 
+	roundStart int64 // the last offset that arrived with nothing unacknowledged before it
+	paused     bool  // the link is not reading
+
 	fetch    *fetch
 	answered bool // lately, so that a fetch may wait for messages
 }
@@ -50,8 +53,8 @@ type item[Tag any] struct {
 	settled, acked bool
 }
 
-func newInbox[Tag any](claims []broker.Claim, inOrder bool) *Inbox[Tag] {
-	in := &Inbox[Tag]{claims: claims, inOrder: inOrder, trays: make([]tray[Tag], len(claims))}
+func newInbox[Tag any](claims []broker.Claim, inOrder, waitsForAll bool) *Inbox[Tag] {
+	in := &Inbox[Tag]{claims: claims, inOrder: inOrder, waitsForAll: waitsForAll, trays: make([]tray[Tag], len(claims))}
 	in.toDeliver, in.toAck, in.toFlush = make(chan struct{}, 1), make(chan struct{}, 1), make(chan chan<- struct{})
 	in.linked, in.unlink = context.WithCancelCause(context.Background())
 	return in
@@ -79,6 +82,9 @@ func (in *Inbox[Tag]) Push(claim int, m broker.Message, tag Tag) {
 	it := &item[Tag]{message: m, tag: tag}
 	in.mu.Lock()
 	t := &in.trays[claim]
+	if len(t.items) == 0 {
+		t.roundStart = t.next
+	}
 	it.offset, it.message.Offset, it.message.Partition = t.next, t.next, broker.NoPartition
 	t.items, t.next = append(t.items, it), t.next+1
 	awaited := t.fetch != nil
@@ -86,6 +92,33 @@ func (in *Inbox[Tag]) Push(claim int, m broker.Message, tag Tag) {
 	if awaited {
 		wake(in.toDeliver)
 	}
+}
+
+// SetPaused says whether the link has stopped reading a claim until more of it is
+// acknowledged.
+func (in *Inbox[Tag]) SetPaused(claim int, paused bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.trays[claim].paused = paused
+}
+
+// WindowState implements [broker.Windowed].
+func (in *Inbox[Tag]) WindowState(claim int) broker.WindowState {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	t, window := &in.trays[claim], in.claims[claim].Window
+	unacked := len(t.items) - t.holes
+	switch {
+	case unacked == 0:
+	// A broker takes a moment to fill the places that acknowledgements have freed.
+	case t.paused, window > 0 && unacked >= window-window/10:
+		return broker.WindowFull
+	case in.waitsForAll && t.next-t.roundStart >= int64(window):
+		return broker.WindowFull
+	case in.waitsForAll:
+		return broker.WindowClosed
+	}
+	return broker.WindowOpen
 }
 
 // from returns the items from offset on.

@@ -14,7 +14,7 @@ const quietAnswer = 3 * time.Second
 // session is the consumer's side of an inbox.
 type session[Tag any] struct{ *Inbox[Tag] }
 
-var _ broker.Acker = session[int]{}
+var _ broker.Windowed = session[int]{}
 
 type fetch struct {
 	offset   int64

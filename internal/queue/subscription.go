@@ -30,8 +30,12 @@ type Link[Tag any] interface {
 type Protocol[Tag any] struct {
 	System string
 
-	// Window is that of each claim.
-	Window int
+	// Window and QueueLimit are those of each claim.
+	Window, QueueLimit int
+
+	// WaitsForAll is set if the broker sends more only once all that it has sent is
+	// acknowledged.
+	WaitsForAll bool
 
 	// AckGap is the least time between two rounds of acknowledgements, so that more
 	// gather for each.
@@ -69,7 +73,7 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 	}
 	s := &subscription[Tag]{Protocol: p, req: req}
 	for _, topic := range req.Reads() {
-		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window})
+		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window, QueueLimit: p.QueueLimit})
 	}
 	if err := Start(ctx, s.connect); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.System, err)
@@ -78,7 +82,7 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 }
 
 func (s *subscription[Tag]) connect(ctx context.Context) error {
-	in := newInbox[Tag](s.claims, s.InOrder)
+	in := newInbox[Tag](s.claims, s.InOrder, s.WaitsForAll)
 	link, err := s.Connect(ctx, in)
 	if err != nil {
 		in.Fail(err)

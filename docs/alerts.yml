@@ -26,6 +26,23 @@ groups:
         annotations:
           summary: "{{ $labels.messaging_consumer_group_name }} may have missed messages of {{ $labels.messaging_destination_name }}"
 
+      - alert: MulliganMessagesLost
+        expr: |
+          sum by (messaging_consumer_group_name, messaging_destination_name) (
+            increase(mulligan_events_total{mulligan_event="MessagesLost"}[1h]) > 0
+            or mulligan_events_total{mulligan_event="MessagesLost"} > 0
+              unless last_over_time(mulligan_events_total{mulligan_event="MessagesLost"}[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker has dropped messages of {{ $labels.messaging_destination_name }} for {{ $labels.messaging_consumer_group_name }}"
+
+      - alert: MulliganWindowFull
+        expr: sum by (messaging_consumer_group_name, messaging_destination_name) (mulligan_window_full) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker cannot send {{ $labels.messaging_consumer_group_name }} more of {{ $labels.messaging_destination_name }}, and may be dropping it"
+
       - alert: MulliganNearRetention
         expr: |
           sum by (messaging_consumer_group_name, messaging_destination_name) (

@@ -160,7 +160,7 @@ func (m *monitor) countZeros(routes []consumer.Route) {
 		}
 		for _, name := range reads {
 			t := m.topic(name)
-			for _, kind := range []consumer.EventKind{consumer.Handled, consumer.Failed, consumer.HookFailed, consumer.WriteRefused, consumer.CopiesStranded, consumer.NearRetention, consumer.OffsetReset} {
+			for _, kind := range []consumer.EventKind{consumer.Handled, consumer.Failed, consumer.HookFailed, consumer.WriteRefused, consumer.CopiesStranded, consumer.NearRetention, consumer.OffsetReset, consumer.MessagesLost} {
 				m.addEvents(ctx, 0, t, kind)
 			}
 			m.addDecisions(ctx, 0, t, new(errorpolicy.Step)) // the end of the chain

@@ -16,7 +16,7 @@ import (
 type gauges struct {
 	*monitor
 	members, paused, throttled, breaker, careful metric.Int64ObservableUpDownCounter
-	lag, unsettled, backlogged                   metric.Int64ObservableUpDownCounter
+	lag, unsettled, backlogged, windowFull       metric.Int64ObservableUpDownCounter
 	age                                          metric.Float64ObservableGauge
 }
 
@@ -40,6 +40,7 @@ func (m *monitor) watchStatus(meter metric.Meter, c *consumer.Consumer) error {
 		lag:        sum("mulligan.lag", "{message}", "Offsets from the first unsettled message to the end of the log."),
 		unsettled:  sum("mulligan.unsettled", "{message}", "Messages that are read and not settled, by activity."),
 		backlogged: sum("mulligan.backlogged", "{partition}", "Partitions that read no more until some messages settle."),
+		windowFull: sum("mulligan.window.full", "{partition}", "Sources whose broker has long been unable to send more, and drops what its queue has no room for."),
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -70,6 +71,7 @@ func (g *gauges) observe(o metric.Observer, s consumer.Status) {
 		}
 		o.ObserveFloat64(g.age, p.Age.Seconds(), partition)
 		o.ObserveInt64(g.backlogged, oneIf(p.Backlogged), g.labels(t))
+		o.ObserveInt64(g.windowFull, oneIf(p.WindowFull), g.labels(t))
 		for activity, n := range map[consumer.Activity]int{
 			consumer.Queued: p.Queued, consumer.Running: p.Running, consumer.Waiting: p.Waiting - p.Held, consumer.Held: p.Held,
 		} {

@@ -51,12 +51,21 @@ type Config struct {
 	SessionExpiry time.Duration
 
 	// ReceiveMaximum is how many messages of one filter the broker may send ahead of
-	// their acknowledgement, up to 65,535. The rest wait in the broker's queue, which
-	// drops messages when it is full. Default 10,000.
+	// their acknowledgement, up to 65,535. A broker may send fewer. Default 10,000.
 	ReceiveMaximum int
 
-	// MaxUnackedBytes is about the most memory that those messages take. Beyond it
-	// the connection is not read. Default 64 MiB.
+	// Window is how many the broker does send, if ReceiveMaximum allows: 50 on HiveMQ,
+	// any number on Mosquitto. By default a probe measures it when a consumer starts.
+	// Set it if the broker allows no probe, or to send none.
+	Window int
+
+	// QueueLimit is how many more messages the broker keeps for a session before it
+	// drops new ones, or [NoQueueLimit]. No broker tells this. A value that is too high
+	// loses retry copies. Default 1,000, as on Mosquitto and HiveMQ.
+	QueueLimit int
+
+	// MaxUnackedBytes is about the most memory that the unacknowledged messages of one
+	// filter take. Beyond it the connection is not read. Default 64 MiB.
 	MaxUnackedBytes int
 
 	// KeepAlive is twice the time between pings. A link that is silent for one and a
@@ -66,6 +75,11 @@ type Config struct {
 	// AllowNoSubscribers lists the topics, or filters, where a write counts as done
 	// although the broker says that nobody subscribes, and so has dropped it.
 	AllowNoSubscribers []string
+
+	// AllowLongWaits accepts a chain that can keep a message waiting in place for over
+	// 5 s, on a broker with a window below 250. During such a wait nothing else is
+	// handled, and the broker drops what exceeds QueueLimit.
+	AllowLongWaits bool
 }
 
 const (
@@ -76,6 +90,10 @@ const (
 	// EndsWithConnection is the SessionExpiry of a session that loses what is
 	// unacknowledged when its connection ends, and what is published until the next.
 	EndsWithConnection time.Duration = -1
+
+	// NoQueueLimit is the QueueLimit of a broker that keeps every message of a session,
+	// as RabbitMQ does by default.
+	NoQueueLimit = -1
 )
 
 func (c Config) withDefaults() Config {
@@ -83,6 +101,7 @@ func (c Config) withDefaults() Config {
 	c.QoS = cmp.Or(c.QoS, 1)
 	c.SessionExpiry = cmp.Or(c.SessionExpiry, 7*24*time.Hour)
 	c.ReceiveMaximum = cmp.Or(c.ReceiveMaximum, 10_000)
+	c.QueueLimit = cmp.Or(c.QueueLimit, 1000)
 	c.MaxUnackedBytes = cmp.Or(c.MaxUnackedBytes, 64<<20)
 	c.KeepAlive = cmp.Or(c.KeepAlive, 10*time.Second)
 	c.AllowNoSubscribers = slices.Clone(c.AllowNoSubscribers)
@@ -101,6 +120,8 @@ func (c Config) check() error {
 	need(c.SessionExpiry == EndsWithConnection || c.SessionExpiry >= time.Second, "SessionExpiry", c.SessionExpiry,
 		"1s or more, since a session that expires at once loses its messages; mqtt.EndsWithConnection asks for that")
 	need(c.ReceiveMaximum > 0 && c.ReceiveMaximum <= math.MaxUint16, "ReceiveMaximum", c.ReceiveMaximum, "between 1 and 65535")
+	need(c.Window >= 0, "Window", c.Window, "above 0, or 0 to have it measured")
+	need(c.QueueLimit > 0 || c.QueueLimit == NoQueueLimit, "QueueLimit", c.QueueLimit, "above 0, or mqtt.NoQueueLimit")
 	need(c.MaxUnackedBytes > 0, "MaxUnackedBytes", c.MaxUnackedBytes, "above 0")
 	need(c.KeepAlive >= time.Second && c.KeepAlive <= 18*time.Hour, "KeepAlive", c.KeepAlive, "between 1s and 18h")
 	for _, filter := range c.AllowNoSubscribers {
@@ -116,16 +137,16 @@ func (c Config) member() string { return cmp.Or(c.Member, firstMember) }
 // qos is the level on the wire.
 func (c Config) qos() byte { return byte(max(c.QoS, 0)) }
 
+// queueLimit is that of a [broker.Claim]. With QoS 0 no message waits for an
+// acknowledgement.
+func (c Config) queueLimit() int {
+	if c.QoS == AtMostOnce {
+		return 0
+	}
+	return max(c.QueueLimit, 0)
+}
+
 // expiry is the interval on the wire, where the longest means for ever.
 func (c Config) expiry() time.Duration {
 	return min(max(c.SessionExpiry, 0), math.MaxUint32*time.Second)
-}
-
-// ackGap spares both ends a system call for every few messages. A small window
-// would run dry in it.
-func (c Config) ackGap() time.Duration {
-	if c.ReceiveMaximum < 1000 {
-		return 0
-	}
-	return time.Millisecond
 }

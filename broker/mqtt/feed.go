@@ -46,7 +46,8 @@ type feed struct {
 }
 
 func startFeed(m *member, conn *mqttconn.Conn, in *queue.Inbox[delivery], claim int) *feed {
-	f := &feed{member: m, conn: conn, inbox: in, claim: claim, filter: in.Claims()[claim].Topic, held: newGate(m.cfg.MaxUnackedBytes), flowing: make(chan struct{})}
+	f := &feed{member: m, conn: conn, inbox: in, claim: claim, filter: in.Claims()[claim].Topic, flowing: make(chan struct{})}
+	f.held = newGate(m.cfg.MaxUnackedBytes, func(shut bool) { in.SetPaused(claim, shut) })
 	f.flow = sync.OnceFunc(func() { close(f.flowing) })
 	f.todo = f.changes()
 	f.ask(math.MaxUint16)
@@ -90,6 +91,10 @@ func (f *feed) receive(packet packets.Packet) error {
 
 func (f *feed) push(p *packets.Publish) {
 	if f.inbox.Context().Err() != nil {
+		return
+	}
+	if isProbe(p) {
+		f.inbox.PushSettled(f.claim, delivery{id: p.PacketID, qos: p.QoS})
 		return
 	}
 	if p.QoS == 0 && !f.warned && f.member.cfg.QoS != AtMostOnce {

@@ -5,13 +5,17 @@ import "sync"
 // gate holds up one reader while what it has let in is over a limit. The broker's
 // window does not do that: it counts no bytes, and no messages with QoS 0.
 type gate struct {
+	changed func(shut bool) // is called with mu held
+
 	mu      sync.Mutex
 	room    int
 	closing chan struct{} // closed while there is no room
 	opening chan struct{} // closed once there is room again
 }
 
-func newGate(limit int) *gate { return &gate{room: limit, closing: make(chan struct{})} }
+func newGate(limit int, changed func(shut bool)) *gate {
+	return &gate{changed: changed, room: limit, closing: make(chan struct{})}
+}
 
 // enter counts size, and then waits for room or for either end.
 func (g *gate) enter(size int, end, otherEnd <-chan struct{}) {
@@ -19,6 +23,7 @@ func (g *gate) enter(size int, end, otherEnd <-chan struct{}) {
 	if g.room -= size; g.room < 0 && g.opening == nil {
 		g.opening = make(chan struct{})
 		close(g.closing)
+		g.changed(true)
 	}
 	opening := g.opening
 	g.mu.Unlock()
@@ -37,6 +42,7 @@ func (g *gate) leave(size int) {
 	if g.room += size; g.room >= 0 && g.opening != nil {
 		close(g.opening)
 		g.opening, g.closing = nil, make(chan struct{})
+		g.changed(false)
 	}
 }
 

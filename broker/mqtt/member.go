@@ -18,9 +18,23 @@ const firstMember = "0"
 type member struct {
 	broker.Subscription
 	*Broker
-	req   broker.Request
-	known map[string]bool // the filters that have had a session
-	rival rivalWatch
+	req    broker.Request
+	window window
+	known  map[string]bool // the filters that have had a session
+	rival  rivalWatch
+}
+
+// prepare refuses what it can before any session is opened, which would stop a running
+// process with the same Member.
+func (m *member) prepare(ctx context.Context) (err error) {
+	if err := checkRequest(m.req); err != nil {
+		return err
+	}
+	// If the login was refused, the session's own error says more.
+	if m.window, err = m.findWindow(ctx, m.req.Topics); err != nil || queue.IsRefused(m.window.unmeasured) {
+		return err
+	}
+	return m.cfg.checkInPlaceWait(m.req.InPlaceWait, m.window)
 }
 
 func (m *member) Close(ctx context.Context) error {

@@ -20,6 +20,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -36,6 +37,8 @@ type Broker struct {
 	cfg    Config
 	dialer *mqttconn.Dialer
 	close  context.CancelCauseFunc
+
+	measured atomic.Pointer[measurement]
 }
 
 var _ broker.Broker = (*Broker)(nil)
@@ -93,23 +96,35 @@ func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination)
 
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	if err := checkRequest(req); err != nil {
+	m := &member{Broker: b, req: req, known: make(map[string]bool)}
+	if err := m.prepare(ctx); err != nil {
 		return nil, fmt.Errorf("%s: %w", system, err)
 	}
-	m := &member{Broker: b, req: req, known: make(map[string]bool)}
+	w := m.window
 	var err error
-	m.Subscription, err = queue.Subscribe(ctx, req, queue.Protocol[delivery]{System: system, Window: b.cfg.ReceiveMaximum, AckGap: b.cfg.ackGap(), InOrder: true, Connect: m.connect})
+	m.Subscription, err = queue.Subscribe(ctx, req, queue.Protocol[delivery]{
+		System: system, Window: w.size, MaxWindow: w.maxSize, WaitsForAll: w.waitsForAll, QueueLimit: b.cfg.queueLimit(),
+		AckGap: w.ackGap(), InOrder: true, Connect: m.connect,
+	})
 	if err != nil {
 		m.rival.forget()
 		return nil, err
+	}
+	if err := b.cfg.checkInPlaceWait(req.InPlaceWait, w); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", system, err), m.Close(ctx))
+	}
+	if w.unmeasured != nil {
+		m.notify(broker.UnsafeTopic, "", fmt.Errorf("the broker's window is taken to be %d; set Window, or allow the probe: %w", w.size, w.unmeasured))
 	}
 	return m, nil
 }
 
 // dialOnce makes a connection that leaves no session behind.
 func (b *Broker) dialOnce(ctx context.Context) (*mqttconn.Conn, error) {
-	return b.dialer.Dial(ctx, mqttconn.Session{ClientID: b.cfg.ClientID + "-" + rand.Text()[:14]})
+	return b.dialer.Dial(ctx, mqttconn.Session{ClientID: b.newClientID()})
 }
+
+func (b *Broker) newClientID() string { return b.cfg.ClientID + "-" + rand.Text()[:14] }
 
 // visit starts a connection that neither reads nor writes messages.
 func (b *Broker) visit(ctx context.Context) (*mqttconn.Conn, error) {

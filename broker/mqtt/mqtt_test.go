@@ -75,7 +75,7 @@ func TestConformance(t *testing.T) {
 		t.Helper()
 		url := mqtttest.Start(t, offering(func(p *packets.Properties) { p.MaximumPacketSize = maxBytes }))
 		return brokertest.Fixture{
-			Broker: mqtttest.Open(t, mqtt.Config{URL: url, Member: "0"}), Peer: mqtttest.Open(t, mqtt.Config{URL: url, Member: "1"}),
+			Broker: mqtttest.Open(t, mqtt.Config{URL: url, Member: "0", Window: 1000}), Peer: mqtttest.Open(t, mqtt.Config{URL: url, Member: "1", Window: 1000}),
 			MaxBytes: maxBytes, CreateTopic: func(string, int) {},
 		}
 	})
@@ -129,7 +129,7 @@ func TestAMembersSubscriptionIsSharedWhereTheBrokerCan(t *testing.T) {
 			}
 			return nil
 		}
-		mqtttest.Keep(t, start(t, mqtt.Config{Member: "0"}, q), "a/#")
+		mqtttest.Keep(t, start(t, mqtt.Config{Member: "0", Window: 1000}, q), "a/#")
 		assert.Equal(t, "mulligan-g-0-3a3f451f1126", <-asked, "another id would strand every existing session")
 		assert.Equal(t, want, <-asked)
 	}

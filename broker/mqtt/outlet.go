@@ -71,11 +71,7 @@ func (b *Broker) openOutlet(ctx context.Context) (*outlet, error) {
 	return o, nil
 }
 
-func (o *outlet) close() {
-	ctx, cancel := context.WithTimeout(context.Background(), goodbye)
-	defer cancel()
-	o.conn.Close(ctx)
-}
+func (o *outlet) close() { hangUp(o.conn) }
 
 func (o *outlet) receive(packet packets.Packet) error {
 	p, ok := packet.(*packets.Puback)

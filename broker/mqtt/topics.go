@@ -3,6 +3,7 @@ package mqtt
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/mulligan/mulligan/broker"
@@ -85,6 +86,10 @@ func checkFilter(filter string) error {
 }
 
 func hasWildcard(filter string) bool { return strings.ContainsAny(filter, "+#") }
+
+func matchesAny(filters []string, topic string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool { return overlap(filter, topic) })
+}
 
 // overlap reports whether some topic matches both filters.
 func overlap(a, b string) bool {

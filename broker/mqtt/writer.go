@@ -31,7 +31,7 @@ func (b *Broker) NewWriter(notify func(broker.Notice)) broker.Writer {
 		if err := checkTopic(topic); err != nil {
 			return nil, queue.Final(err)
 		}
-		return publisher{w, slices.ContainsFunc(b.cfg.AllowNoSubscribers, func(filter string) bool { return overlap(filter, topic) })}, nil
+		return publisher{w, matchesAny(b.cfg.AllowNoSubscribers, topic)}, nil
 	}, notify)
 	return w
 }

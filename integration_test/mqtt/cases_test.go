@@ -54,25 +54,25 @@ func TestTheCountGoesOnAfterTheLinkDrops(t *testing.T) {
 func TestABacklogFlowsThroughASmallWindow(t *testing.T) {
 	s := newScene(t)
 	s.send(mqtttest.Numbers(50)...)
-	b, link := s.relayed(mqtt.Config{ReceiveMaximum: 10})
+	b := s.open(mqtt.Config{ReceiveMaximum: 10})
 	r := s.run(b, rejecting(func(n int) bool { return n < 15 }), retry(1, 0), errorpolicy.Skip())
 	r.Await(35, consumer.Handled)
 	require.NoError(t, r.Stop())
 	assert.Equal(t, mqtttest.Numbers(50)[15:], valuesOf(r.Events(consumer.Handled)))
-	assert.Equal(t, 1, link.Dials())
+	assert.Len(t, r.Events(consumer.Assigned), 1)
 	assert.Empty(t, s.left(s.source))
 }
 
 func TestAWaitLongerThanTheKeepAliveKeepsTheConnection(t *testing.T) {
 	s := newScene(t)
 	s.send(mqtttest.Numbers(10)...)
-	b, link := s.relayed(mqtt.Config{KeepAlive: 2 * time.Second})
+	b := s.open(mqtt.Config{KeepAlive: 2 * time.Second})
 	r := s.run(b, rejecting(func(n int) bool { return n == 0 }), retry(2, 5*time.Second), errorpolicy.MoveMessage(s.dead).Via(s.b))
 	r.Await(9, consumer.Handled)
 	r.Await(1, consumer.Moved)
 	require.NoError(t, r.Stop())
 	assert.Equal(t, append([]string{"0", "0"}, mqtttest.Numbers(10)...), mqtttest.Values(r.Calls()))
-	assert.Equal(t, 1, link.Dials())
+	assert.Len(t, r.Events(consumer.Assigned), 1)
 	assert.Equal(t, []string{"0"}, s.left(s.dead))
 }
 

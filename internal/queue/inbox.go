@@ -15,10 +15,11 @@ import (
 // Inbox holds the deliveries of one connection until they are acknowledged. Its
 // tags die with it, so none is ever used on a later connection.
 type Inbox[Tag any] struct {
-	claims               []broker.Claim
-	inOrder, waitsForAll bool
-	link                 Link[Tag]
-	opened               time.Time
+	claims    []broker.Claim
+	inOrder   bool
+	maxWindow int
+	link      Link[Tag]
+	opened    time.Time
 
 	linked context.Context // until the connection is lost or closed
 	unlink context.CancelCauseFunc
@@ -39,8 +40,10 @@ type tray[Tag any] struct {
 	holes int          // items that are acknowledged
 	next  int64
 
-	roundStart int64 // the last offset that arrived with nothing unacknowledged before it
-	paused     bool  // the link is not reading
+	window      int
+	waitsForAll bool
+	roundStart  int64 // the last offset that arrived with nothing unacknowledged before it
+	paused      bool  // the link is not reading
 
 	fetch    *fetch
 	answered bool // lately, so that a fetch may wait for messages
@@ -53,8 +56,11 @@ type item[Tag any] struct {
 	settled, acked bool
 }
 
-func newInbox[Tag any](claims []broker.Claim, inOrder, waitsForAll bool) *Inbox[Tag] {
-	in := &Inbox[Tag]{claims: claims, inOrder: inOrder, waitsForAll: waitsForAll, trays: make([]tray[Tag], len(claims))}
+func newInbox[Tag any](claims []broker.Claim, p Protocol[Tag]) *Inbox[Tag] {
+	in := &Inbox[Tag]{claims: claims, inOrder: p.InOrder, maxWindow: p.MaxWindow, trays: make([]tray[Tag], len(claims))}
+	for i := range claims {
+		in.trays[i].window, in.trays[i].waitsForAll = p.Window, p.WaitsForAll
+	}
 	in.toDeliver, in.toAck, in.toFlush = make(chan struct{}, 1), make(chan struct{}, 1), make(chan chan<- struct{})
 	in.linked, in.unlink = context.WithCancelCause(context.Background())
 	return in
@@ -79,7 +85,17 @@ func (in *Inbox[Tag]) Fail(err error) { in.unlink(err) }
 // Push adds a delivery, in the order of its claim's arrivals. It does not block,
 // so only the broker's window bounds what is held.
 func (in *Inbox[Tag]) Push(claim int, m broker.Message, tag Tag) {
-	it := &item[Tag]{message: m, tag: tag}
+	in.push(claim, &item[Tag]{message: m, tag: tag})
+}
+
+// PushSettled adds a delivery that is not for the consumer, to be acknowledged in its turn.
+// The protocol must be InOrder.
+func (in *Inbox[Tag]) PushSettled(claim int, tag Tag) {
+	in.push(claim, &item[Tag]{tag: tag, settled: true})
+	wake(in.toAck)
+}
+
+func (in *Inbox[Tag]) push(claim int, it *item[Tag]) {
 	in.mu.Lock()
 	t := &in.trays[claim]
 	if len(t.items) == 0 {
@@ -87,6 +103,9 @@ func (in *Inbox[Tag]) Push(claim int, m broker.Message, tag Tag) {
 	}
 	it.offset, it.message.Offset, it.message.Partition = t.next, t.next, broker.NoPartition
 	t.items, t.next = append(t.items, it), t.next+1
+	if t.window < in.maxWindow && t.unacked() > t.window {
+		t.window, t.waitsForAll = in.maxWindow, false
+	}
 	awaited := t.fetch != nil
 	in.mu.Unlock()
 	if awaited {
@@ -106,20 +125,22 @@ func (in *Inbox[Tag]) SetPaused(claim int, paused bool) {
 func (in *Inbox[Tag]) WindowState(claim int) broker.WindowState {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	t, window := &in.trays[claim], in.claims[claim].Window
-	unacked := len(t.items) - t.holes
+	t := &in.trays[claim]
+	window, unacked := t.window, t.unacked()
 	switch {
 	case unacked == 0:
 	// A broker takes a moment to fill the places that acknowledgements have freed.
 	case t.paused, window > 0 && unacked >= window-window/10:
 		return broker.WindowFull
-	case in.waitsForAll && t.next-t.roundStart >= int64(window):
+	case t.waitsForAll && t.next-t.roundStart >= int64(window):
 		return broker.WindowFull
-	case in.waitsForAll:
+	case t.waitsForAll:
 		return broker.WindowClosed
 	}
 	return broker.WindowOpen
 }
+
+func (t *tray[Tag]) unacked() int { return len(t.items) - t.holes }
 
 // from returns the items from offset on.
 func (t *tray[Tag]) from(offset int64) []*item[Tag] {

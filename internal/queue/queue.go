@@ -30,6 +30,12 @@ func (e refusal) Unwrap() error { return e.error }
 // At start it is final. Later it is waited out, because those get renewed.
 func Refused(err error) error { return refusal{err} }
 
+// IsRefused reports whether err is marked by [Refused].
+func IsRefused(err error) bool {
+	_, refused := errors.AsType[refusal](err)
+	return refused
+}
+
 func passing(err error) bool {
 	_, final := errors.AsType[finalError](err)
 	return !final && !errors.Is(err, broker.ErrClosed)
@@ -39,8 +45,5 @@ func passing(err error) bool {
 func Start(ctx context.Context, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	return pace.Retry(ctx, func(err error) bool {
-		_, refused := errors.AsType[refusal](err)
-		return !refused && passing(err)
-	}, func() error { return try(ctx) })
+	return pace.Retry(ctx, func(err error) bool { return !IsRefused(err) && passing(err) }, func() error { return try(ctx) })
 }

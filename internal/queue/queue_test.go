@@ -22,7 +22,7 @@ var claim = []broker.Claim{{Topic: "T"}}
 func TestEachDeliveryIsAcknowledgedOnceAndAPrefixPassesNothing(t *testing.T) {
 	for seed := range uint64(200) {
 		random, inOrder := rand.New(rand.NewPCG(seed, 0)), seed%2 == 0
-		in := newInbox[int](claim, inOrder, false)
+		in := newInbox(claim, Protocol[int]{InOrder: inOrder})
 		var open []int
 		settled, acked, pushed := make(map[int]bool), make(map[int]bool), 0
 		for step := 0; step < 1000 || len(open) > 0; step++ {
@@ -52,7 +52,7 @@ func TestEachDeliveryIsAcknowledgedOnceAndAPrefixPassesNothing(t *testing.T) {
 }
 
 func TestAStuckMessageKeepsNothingOfThoseThatPassIt(t *testing.T) {
-	in := newInbox[int](claim, false, false)
+	in := newInbox(claim, Protocol[int]{})
 	in.Push(0, broker.Message{}, 0)
 	for i := 1; i < 100_000; i++ {
 		in.Push(0, broker.Message{}, i)

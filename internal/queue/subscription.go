@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -36,6 +37,10 @@ type Protocol[Tag any] struct {
 	// WaitsForAll is set if the broker sends more only once all that it has sent is
 	// acknowledged.
 	WaitsForAll bool
+
+	// MaxWindow is above Window if that is only the least that the broker sends. A claim
+	// that gets more than Window is then taken to have this window, and not to wait for all.
+	MaxWindow int
 
 	// AckGap is the least time between two rounds of acknowledgements, so that more
 	// gather for each.
@@ -73,7 +78,11 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 	}
 	s := &subscription[Tag]{Protocol: p, req: req}
 	for _, topic := range req.Reads() {
-		s.claims = append(s.claims, broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window, QueueLimit: p.QueueLimit})
+		c := broker.Claim{Topic: topic, Partition: broker.NoPartition, Offset: broker.NoOffset, Window: p.Window, QueueLimit: p.QueueLimit}
+		if slices.Contains(req.Topics, topic) { // only a retry topic loses messages if its window is overrated
+			c.Window = max(p.Window, p.MaxWindow)
+		}
+		s.claims = append(s.claims, c)
 	}
 	if err := Start(ctx, s.connect); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.System, err)
@@ -82,7 +91,7 @@ func Subscribe[Tag any](ctx context.Context, req broker.Request, p Protocol[Tag]
 }
 
 func (s *subscription[Tag]) connect(ctx context.Context) error {
-	in := newInbox[Tag](s.claims, s.InOrder, s.WaitsForAll)
+	in := newInbox(s.claims, s.Protocol)
 	link, err := s.Connect(ctx, in)
 	if err != nil {
 		in.Fail(err)

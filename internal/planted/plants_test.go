@@ -104,4 +104,10 @@ var plants = []plant{
 		"switch {\n\tcase err == nil:\n", "switch {\n\tcase !errors.Is(err, broker.ErrClosed):\n"}}},
 	{"dead letters: journal a letter before its copy is confirmed", "./deadletter", []edit{{"deadletter/flight.go",
 		"w.WriteTo(out.partition, out.Message, c)", "c.Done(nil); w.WriteTo(out.partition, out.Message, &journalReceipt{lease: f.lease, left: 1, done: func(error) {}})"}}},
+	{"take a retry topic for empty at a start", "./consumer", []edit{{"consumer/internal/retryroom/retryroom.go",
+		"t.left = t.limit() + t.reserve", "t.left = 0"}}},
+	{"let two full retry topics wait for each other", "./consumer", []edit{{"consumer/internal/retryroom/retryroom.go",
+		"cycle[(i+1)%len(cycle)].sendIf(from.isFirst)", "_, _ = i, from"}}},
+	{"spend an attempt on an early call", "./consumer", []edit{{"consumer/failure.go",
+		"case t.failedEarly():", "case false:"}}},
 }

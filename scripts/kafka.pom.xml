@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The jars that kafka.sh runs. It sets kafka.version. -->
+<!-- The jars that kafka.sh runs. It sets server.version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>mulligan</groupId>
@@ -11,12 +11,12 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
+      <version>${server.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
-      <version>${kafka.version}</version>
+      <version>${server.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -56,22 +56,6 @@ running() {
 	[[ -f $dir/pid && $(ps -ww -o args= -p "$(cat "$dir/pid")") == *"$dir/server.properties"* ]]
 }
 
-download() {
-	[[ -d $libs ]] && return
-	command -v mvn >/dev/null || die "Maven (mvn) is needed to download Kafka"
-	echo "Downloading Kafka $version" >&2
-	local work
-	work=$(mktemp -d "$cache/download.XXXXXX")
-	if ! mvn -B -q -f "$here/kafka.pom.xml" -Dkafka.version="$version" \
-		dependency:copy-dependencies -DoutputDirectory="$work/libs" >&2; then
-		rm -rf "$work"
-		die "could not download Kafka $version"
-	fi
-	# Renamed last, so that an interrupted download is never taken for a whole one.
-	[[ -d $libs ]] || mv "$work/libs" "$libs"
-	rm -rf "$work"
-}
-
 make_keystore() (
 	mkdir "$cluster/certs"
 	cd "$cluster/certs"
@@ -198,7 +182,7 @@ start() {
 		done
 	done
 	mkdir -p "$cache"
-	download
+	download_jars kafka "$version"
 	stop
 	mkdir "$cluster"
 	trap stop EXIT
@@ -263,7 +247,6 @@ check_port "$base" 65485
 [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || die "--version must look like 4.4.0"
 [[ -z $node || $command == *-node ]] || die "$command takes no node number"
 
-here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 libs=$cache/kafka-$version
 cluster=$cache/cluster-$base
 

@@ -19,6 +19,7 @@ Usage: scripts/rabbitmq.sh COMMAND [--port BASE]
 It listens on 127.0.0.1, for the user "guest" with the password "guest", at:
   BASE     plain text
   BASE+1   TLS, which demands a client certificate
+  BASE+4   MQTT, by its plug-in, where a client may also give no login
 
 It refuses a message over 1 MiB, and checks consumer timeouts every half second.
 
@@ -34,7 +35,7 @@ END
 
 readonly version=4.2
 # Offsets from the base port.
-readonly PLAIN=0 TLS=1 EPMD=2 DIST=3 CTL=4
+readonly PLAIN=0 TLS=1 EPMD=2 DIST=3 MQTT=4 CTL=5
 
 listening() { answers "$((base + $1))"; }
 
@@ -55,7 +56,7 @@ install() {
 }
 
 configure() {
-	echo '[rabbitmq_auth_mechanism_ssl].' >"$node/plugins"
+	echo '[rabbitmq_auth_mechanism_ssl, rabbitmq_mqtt].' >"$node/plugins"
 	echo '[{rabbit, [{channel_tick_interval, 500}]}].' >"$node/advanced.config"
 	cat >"$node/rabbitmq.conf" <<END
 listeners.tcp.default = 127.0.0.1:$((base + PLAIN))
@@ -69,6 +70,8 @@ ssl_cert_login_from = common_name
 auth_mechanisms.1 = PLAIN
 auth_mechanisms.2 = EXTERNAL
 max_message_size = 1048576
+mqtt.listeners.tcp.default = 127.0.0.1:$((base + MQTT))
+mqtt.max_packet_size_authenticated = 1048576
 log.console = true
 log.file = false
 END
@@ -96,7 +99,7 @@ launch() {
 	fi
 	erlang nohup rabbitmq-server </dev/null >>"$node/log" 2>&1 &
 	starter=$!
-	until listening $PLAIN && listening $TLS; do
+	until listening $PLAIN && listening $TLS && listening $MQTT; do
 		sleep 0.2
 		if ! kill -0 $starter 2>/dev/null || ((SECONDS > deadline)); then
 			tail -n 30 "$node/log" >&2
@@ -119,7 +122,7 @@ end() {
 start() {
 	local offset
 	command -v openssl >/dev/null || die "OpenSSL (openssl) is needed"
-	for offset in $PLAIN $TLS $DIST; do
+	for offset in $PLAIN $TLS $DIST $MQTT; do
 		if listening "$offset"; then
 			die "127.0.0.1:$((base + offset)) is in use; stop that broker, or choose another --port"
 		fi
@@ -148,6 +151,7 @@ print_env() {
 	printf 'export MULLIGAN_AMQP_%s=%q\n' \
 		URL "amqp://127.0.0.1:$((base + PLAIN))" \
 		TLS_URL "amqps://127.0.0.1:$((base + TLS))" \
+		MQTT_URL "mqtt://127.0.0.1:$((base + MQTT))" \
 		CERTS "$node/certs" \
 		PORT "$base"
 }

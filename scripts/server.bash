@@ -5,6 +5,7 @@ die() {
 	exit 1
 }
 
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${MULLIGAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mulligan}
 [[ $cache == /* ]] || cache=$PWD/$cache
 
@@ -31,3 +32,21 @@ make_certificates() (
 			-extfile <(echo "subjectAltName=IP:127.0.0.1,DNS:localhost")
 	done
 ) 2>"$1/openssl.log"
+
+# download_jars NAME VERSION puts the jars that scripts/NAME.pom.xml lists in
+# $cache/NAME-VERSION, unless they are there.
+download_jars() {
+	local libs=$cache/$1-$2 work
+	[[ -d $libs ]] && return
+	command -v mvn >/dev/null || die "Maven (mvn) is needed to download $1"
+	echo "Downloading $1 $2" >&2
+	work=$(mktemp -d "$cache/download.XXXXXX")
+	if ! mvn -B -q -f "$here/$1.pom.xml" -Dserver.version="$2" \
+		dependency:copy-dependencies -DoutputDirectory="$work/libs" >&2; then
+		rm -rf "$work"
+		die "could not download $1 $2"
+	fi
+	# Renamed last, so that an interrupted download is never taken for a whole one.
+	[[ -d $libs ]] || mv "$work/libs" "$libs"
+	rm -rf "$work"
+}

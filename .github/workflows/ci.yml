@@ -28,6 +28,7 @@ jobs:
         with:
           path: |
             ~/.cache/mulligan/kafka-*
+            ~/.cache/mulligan/hivemq-*
             ~/.cache/mulligan/golangci-lint-*
           key: tools-${{ runner.os }}-${{ hashFiles('.ci/run', 'scripts/*') }}
       - run: bash .ci/run

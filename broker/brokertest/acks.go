@@ -12,11 +12,12 @@ import (
 // ackRules hold for a broker with no offsets.
 var ackRules = []rule{
 	{"only what is not acknowledged is delivered again", onlyUnackedReturn},
+	{"a redelivery to the only member of a group is marked", redeliveryIsMarked},
 	{"an acknowledgement settles no earlier message", ackSettlesNoEarlier},
 	{"an acknowledgement in an old session settles nothing", oldAckSettlesNothing},
 	{"an unsettled message holds back no other topic", topicsAreApart},
 	{"a fetch goes back to what is unsettled, and yields a message larger than it asked for", fetchGoesBack},
-	{"the members of a group share the messages", membersShare},
+	{"the members of a group share the messages, or the second is refused at start", membersShare},
 	{"a consumer that needs metadata is refused", metadataIsRefused},
 }
 
@@ -56,8 +57,21 @@ func onlyUnackedReturn(t *trial) {
 	require.NoError(t, s.Commit(t.ctx, []broker.Commit{{Offset: 5}}))
 	t.leave(sub)
 
+	assert.Equal(t, []string{"3", "4"}, values(t.empty(topic)))
+}
+
+// Where members share, a broker may take back what one has left, and deliver it as new.
+// HiveMQ does.
+func redeliveryIsMarked(t *trial) {
+	t.Broker = cmp.Or(t.Sole, t.Broker)
+	topic := t.topic(1)
+	t.send(topic, numbered(1)...)
+	sub, s := t.join(topic)
+	assert.False(t, t.next(s, 0, broker.NoOffset, 1)[0].Redelivered)
+	t.leave(sub)
+
 	again := t.empty(topic)
-	require.Equal(t, []string{"3", "4"}, values(again))
+	require.Len(t, again, 1)
 	assert.True(t, again[0].Redelivered)
 }
 
@@ -115,26 +129,37 @@ func fetchGoesBack(t *trial) {
 }
 
 func membersShare(t *trial) {
-	topic, peer := t.topic(1), *t
-	peer.Broker = cmp.Or(t.Peer, t.Broker)
-	_, first := t.join(topic)
-	_, second := peer.join(topic)
-	sent := numbered(20)
-	t.send(topic, sent...)
+	const atLeast = 20
+	topic := t.topic(1)
+	sub, first := t.join(topic)
+	peer, err := cmp.Or(t.Peer, t.Broker).Subscribe(t.ctx, broker.Request{Group: t.group, Topics: []string{topic}})
+	if err != nil {
+		require.ErrorContains(t, err, "run one process", "only a broker that cannot share may refuse a member")
+		t.leave(sub)
+		assert.Len(t, t.passThrough(topic, numbered(atLeast)), atLeast, "the member that was refused takes no share")
+		return
+	}
+	defer t.leave(peer)
 
-	var got [2][]broker.Message
+	// A broker may choose a member by chance, and may send it nothing more until it has
+	// acknowledged what it has.
+	sessions := [2]broker.Session{first, t.rejoin(peer)}
 	var next [2]int64
-	for sessions := [2]broker.Session{first, second}; len(got[0])+len(got[1]) < len(sent); {
-		for i, s := range sessions {
-			if receive(t, open(s, 0, next[i], 0)).End > next[i] {
-				b := receive(t, open(s, 0, next[i], 1<<20))
-				got[i], next[i] = append(got[i], t.messagesOf(b)...), b.Next
+	var sent, got []string
+	for len(sent) < atLeast || next[0] == 0 || next[1] == 0 {
+		value := unique()
+		t.send(topic, broker.Message{Value: []byte(value)})
+		for sent = append(sent, value); len(got) < len(sent); {
+			for i, s := range sessions {
+				if receive(t, open(s, 0, next[i], 0)).End > next[i] {
+					m := t.next(s, 0, next[i], 1)[0]
+					t.acker(s).Ack(0, m.Offset)
+					got, next[i] = append(got, string(m.Value)), m.Offset+1
+				}
 			}
 		}
+		require.Equal(t, sent, got, "each message goes to one member")
 	}
-	assert.ElementsMatch(t, values(sent), values(append(got[0], got[1]...)))
-	assert.NotEmpty(t, got[0])
-	assert.NotEmpty(t, got[1])
 }
 
 func metadataIsRefused(t *trial) {

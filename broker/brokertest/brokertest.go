@@ -24,6 +24,9 @@ type Fixture struct {
 	// Peer is the broker as a second member of a group has it. Default Broker.
 	Peer broker.Broker
 
+	// Sole is the broker as a member has it that shares with no other. Default Broker.
+	Sole broker.Broker
+
 	// CreateTopic makes a topic. The names are unique, so fixtures may share a
 	// cluster. A broker without partitions ignores their number.
 	CreateTopic func(name string, partitions int)
@@ -178,6 +181,20 @@ func (t *trial) contents(topic string) []broker.Message {
 		all = append(all, t.read(s, i, c.Offset, 1<<20)...)
 	}
 	return all
+}
+
+// passThrough sends the messages and reads them back. A broker with no offsets may drop
+// what a queue has no room for, so it is given only a small backlog at a time.
+func (t *trial) passThrough(topic string, messages []broker.Message) (got []broker.Message) {
+	backlog := 500
+	if t.hasOffsets() {
+		backlog = len(messages)
+	}
+	for part := range slices.Chunk(messages, backlog) {
+		t.send(topic, part...)
+		got = append(got, t.contents(topic)...)
+	}
+	return got
 }
 
 // receipt offers each of smaller in turn.

@@ -71,8 +71,14 @@ func bytesSurvive(t *trial) {
 		assert.EqualValues(t, i, m.Offset)
 		assert.Equal(t, sent[i].Key, m.Key)
 		assert.Equal(t, sent[i].Value, m.Value)
-		assert.Equal(t, sent[i].Headers, m.Headers)
+		assert.Equal(t, sent[i].Headers, withoutExpiry(m.Headers))
 	}
+}
+
+// withoutExpiry drops the header that every message gets from an MQTT broker that
+// limits how long it keeps one.
+func withoutExpiry(headers broker.Headers) (kept broker.Headers) {
+	return append(kept, headers.Without("message-expires-at")...)
 }
 
 func writeCopies(t *trial) {
@@ -92,9 +98,7 @@ func writeCopies(t *trial) {
 }
 
 func keyKeepsOrder(t *trial) {
-	topic := t.topic(3)
-	t.send(topic, numbered(5000)...)
-	got := t.contents(topic)
+	got := t.passThrough(t.topic(3), numbered(5000))
 	require.Len(t, got, 5000)
 	next, home := make(map[string]int), make(map[string]int)
 	for _, m := range got {

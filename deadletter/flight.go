@@ -32,6 +32,7 @@ type flight struct {
 	sizes  *sizeGuard
 	copies broker.Writer
 	room   *semaphore.Weighted
+	share  int64 // the least room that a letter takes
 	stop   context.CancelCauseFunc
 	tell   func(done int)
 	stall  *time.Timer
@@ -57,8 +58,9 @@ type outgoing struct {
 	probe      *probe // nil if its size is known to fit
 }
 
-func newFlight(t *Topic, l *lease, stop context.CancelCauseFunc, tell func(int)) *flight {
+func newFlight(t *Topic, l *lease, maxLetters int64, stop context.CancelCauseFunc, tell func(int)) *flight {
 	f := &flight{topic: t, lease: l, stop: stop, tell: tell, room: semaphore.NewWeighted(maxBytesInFlight), broken: make(chan struct{})}
+	f.share = maxBytesInFlight / maxLetters
 	f.copies = t.outlet().NewWriter(func(n broker.Notice) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -79,7 +81,7 @@ func newFlight(t *Topic, l *lease, stop context.CancelCauseFunc, tell func(int))
 // add waits for room, and sends the copy of a letter. With no copy, the letter goes
 // straight to the journal.
 func (f *flight) add(ctx context.Context, letter *broker.Message, out *outgoing) error {
-	c := &copyReceipt{flight: f, weight: maxBytesInFlight / maxInFlight}
+	c := &copyReceipt{flight: f, weight: f.share}
 	c.letter = pick{milli: letter.Time.UnixMilli(), offset: letter.Offset, partition: int32(letter.Partition)}
 	if out != nil {
 		c.weight = min(max(c.weight, int64(out.Size())), maxBytesInFlight)

@@ -40,7 +40,8 @@ type Request struct {
 	// Close makes every letter that is sent to To redriven, whoever reads that topic.
 	Close bool
 
-	// Rate is the most copies a second. Default no limit.
+	// Rate is the most copies a second. Default no limit, or 100 to an MQTT broker.
+	// A redrive of over 100 letters to an MQTT broker needs a Rate or a Limit.
 	Rate float64
 
 	// Force also sends the letters that were redriven Config.MaxRedrives times, that
@@ -67,6 +68,13 @@ type Plan struct {
 	// StayOpen is how many of Count keep their state, because their group is not
 	// known to read Request.To.
 	StayOpen int
+
+	// Rate is the most copies a second that Run sends, or 0 for no limit.
+	Rate float64
+
+	// DeliveryUnconfirmed is set for a redrive to an MQTT broker, which silently drops
+	// the copies that a reader's session has no room for.
+	DeliveryUnconfirmed bool
 
 	// Of the other letters that the filter chooses:
 	OverLimit   int
@@ -105,7 +113,8 @@ type Refusal struct {
 	First  broker.Position
 }
 
-// ErrRequest is the cause when a request is wrong in itself, whatever the topic holds.
+// ErrRequest is the cause when a request is wrong in itself, or lacks the rate or
+// limit that a large redrive to an MQTT broker needs.
 var ErrRequest = errors.New("bad request")
 
 func (r *Request) check(cfg *Config) error {
@@ -177,7 +186,9 @@ func (t *Topic) Plan(ctx context.Context, req Request, progress Progress) (*Plan
 	if p.journal, err = t.scan(ctx, p.newParser(), anyState, progress, func(l *Letter, j *Journal) error { return p.consider(ctx, l, j) }); err != nil {
 		return nil, err
 	}
-	p.finish()
+	if err := p.finish(); err != nil {
+		return nil, err
+	}
 	return p.Plan, nil
 }
 

@@ -130,16 +130,21 @@ func (p *planner) refuse(l *Letter, reason string) {
 	p.Refused[i].Count++
 }
 
-func (p *planner) finish() {
+func (p *planner) finish() error {
 	p.letters, p.routes, p.homes = p.sorter.first(p.Request.Limit), p.router.routes, p.keys.several
 	p.inOrder = len(p.homes) == 0 && p.sorter.inOrder()
 	p.Count, p.OverLimit = len(p.letters), p.sorter.count-len(p.letters)
 	if p.Request.Action == Redrive {
 		p.countDestinations()
 	}
+	if err := p.setPace(); err != nil {
+		return err
+	}
+	p.warnOfUnconfirmedDelivery()
 	p.warnOfJournal()
 	p.warnOfLetters()
 	p.warnOfDestinations()
+	return nil
 }
 
 func (p *planner) countDestinations() {

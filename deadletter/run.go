@@ -32,6 +32,11 @@ type Result struct {
 	// Unsure counts those that were under way when the run was cut off. They may
 	// have been sent, and another run sends them again.
 	Unsure int
+
+	// DeliveryUnconfirmed is set if copies went to an MQTT broker, which may have
+	// dropped some that Done counts. Another redrive leaves their letters out, unless
+	// they are restored or its Filter.States names Redriven.
+	DeliveryUnconfirmed bool
 }
 
 // Run carries the plan out in the name of by. Progress counts letters, and is
@@ -91,7 +96,7 @@ type runner struct {
 func (r *runner) run(ctx context.Context, progress Progress) (Result, error) {
 	ctx, stop := r.lease.bind(ctx)
 	defer stop(nil)
-	r.flight = newFlight(r.topic, r.lease, stop, func(done int) { progress.tell(int64(done), int64(r.Count)) })
+	r.flight = newFlight(r.topic, r.lease, r.inFlightLimit(), stop, func(done int) { progress.tell(int64(done), int64(r.Count)) })
 	err := r.prepare(ctx)
 	if err == nil {
 		err = r.read(ctx, func(m *broker.Message) error { return r.act(ctx, m) })
@@ -100,6 +105,7 @@ func (r *runner) run(ctx context.Context, progress Progress) (Result, error) {
 		err = context.Cause(ctx) // a broker may only say that it was cancelled
 	}
 	result, trouble := r.flight.land(ctx)
+	result.DeliveryUnconfirmed = r.DeliveryUnconfirmed && result.Done > 0
 	if result.Skipped, result.HeldBack = r.skipped, r.heldBack; err == nil {
 		result.Skipped = r.Count - result.Done - result.Failed - result.HeldBack - result.Unsure
 	}
@@ -124,7 +130,7 @@ func (r *runner) prepare(ctx context.Context) error {
 			return fmt.Errorf("the destination: %w", err)
 		}
 	}
-	if perSecond := r.Request.Rate; perSecond > 0 {
+	if perSecond := r.Rate; perSecond > 0 {
 		r.limiter = rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/100), maxInFlight)))
 	}
 	return nil

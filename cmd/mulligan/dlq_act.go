@@ -91,6 +91,9 @@ func (a *actionJob) printPlan(w io.Writer, plan *deadletter.Plan) {
 	if plan.Request.Action == deadletter.Restore && plan.LeftOut[deadletter.Redriven] > 0 {
 		line(w, "  To reopen redriven letters, add --state redriven.")
 	}
+	if plan.DeliveryUnconfirmed && plan.LeftOut[deadletter.Redriven] > 0 {
+		line(w, "  To send redriven letters again, add --state redriven.")
+	}
 	if plan.AlreadySent > 0 {
 		line(w, "Left out: %s already sent to %s; --state all sends them again", number(plan.AlreadySent), plan.Request.To)
 	}
@@ -117,7 +120,7 @@ func refusals(plan *deadletter.Plan) error {
 func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadletter.Result, err error) error {
 	notReached := plan.Count - r.Done - r.Skipped - r.Failed - r.HeldBack - r.Unsure
 	if a.json {
-		_ = a.printJSON(resultJSON{"result", a.request.Action, r.Done, r.Skipped, r.Failed, r.HeldBack, r.Unsure, notReached}) // Flush tells
+		_ = a.printJSON(resultJSON{"result", a.request.Action, r.Done, r.Skipped, r.Failed, r.HeldBack, r.Unsure, notReached, r.DeliveryUnconfirmed}) // Flush tells
 	} else {
 		line(a.out, "%s %s.", counted(r.Done, "letter"), verbs[a.request.Action].past)
 		for _, rest := range []struct {
@@ -127,13 +130,19 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 			{r.Skipped, "skipped: someone else acted first, or retention deleted them"},
 			{r.Failed, "failed: the broker refused the copies"},
 			{r.HeldBack, "held back: an earlier letter of their key failed; dismiss that one, or fix why it was refused"},
-			{r.Unsure, "unconfirmed: another run repeats them"},
+			{r.Unsure, "may have been sent: another run repeats them"},
 			{notReached, "not reached"},
 		} {
 			if rest.count > 0 {
 				line(a.out, "%s %s.", number(rest.count), rest.what)
 			}
 		}
+		if r.DeliveryUnconfirmed {
+			line(a.out, "Delivery is unconfirmed: the MQTT broker may have dropped copies. Check that the consumer got them all.")
+		}
+	}
+	if r.DeliveryUnconfirmed {
+		a.remark("%s", howToSendAgain(plan.Places()))
 	}
 	switch left := plan.Count - r.Done - r.Skipped; {
 	case err == nil || left == 0 && ctx.Err() != nil:
@@ -147,6 +156,19 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 	default:
 		return fmt.Errorf("%w\n%s", err, a.howToResume(left))
 	}
+}
+
+// howToSendAgain names a run's letters by their places, unless those are too many to type.
+func howToSendAgain(places []broker.Span) string {
+	const advice, maxPlaces = "To send these letters again, run the same command with --state open,redriven", 100
+	if len(places) > maxPlaces {
+		return advice + ". That also takes the letters that earlier runs sent."
+	}
+	at := make([]string, len(places))
+	for i, s := range places {
+		at[i] = fmt.Sprintf("%d/%d-%d", s.Partition, s.Start, s.End-1)
+	}
+	return advice + " --at " + strings.Join(at, ",") + " in place of your filters."
 }
 
 // howToResume names the flags that would mean something else a second time: a

@@ -37,8 +37,9 @@ func TestAnActionsJSONIsItsPlanAndItsResult(t *testing.T) {
 	plan, result, _ := strings.Cut(c.must("redrive", "--yes", "--json", "--to", "refunds", "--limit", "3").out, "\n")
 
 	assert.JSONEq(t, `{"type":"plan","action":"redrive","count":3,"stay_open":3,"over_limit":1,"left_out":{},"already_sent":0,"refused":[],
-		"destinations":[{"topic":"refunds","group":"","count":3,"readers":[]}],"warnings":["no group is known to read \"refunds\""]}`, plan)
-	assert.JSONEq(t, `{"type":"result","action":"redrive","done":3,"skipped":0,"failed":0,"held_back":0,"unsure":0,"not_reached":0}`, result)
+		"destinations":[{"topic":"refunds","group":"","count":3,"readers":[]}],"warnings":["no group is known to read \"refunds\""],
+		"rate":0,"delivery_unconfirmed":false}`, plan)
+	assert.JSONEq(t, `{"type":"result","action":"redrive","done":3,"skipped":0,"failed":0,"held_back":0,"unsure":0,"not_reached":0,"delivery_unconfirmed":false}`, result)
 	assert.Equal(t, 3, c.size("refunds"))
 }
 

@@ -38,11 +38,14 @@ group that failed, so other Mulligan groups pass over it. Other consumers do not
 With --to, a letter stays open unless its group reads that topic. So a trial on
 a test topic closes nothing.
 
+An MQTT broker silently drops the copies that a reader's session has no room for.
+So delivery via mqtt:// is unconfirmed, and over 100 letters need --rate or --limit.
+
 It shows what it would do, and asks. If it is cut short, run it again.`,
 	}
 	textFlag(cmd, &a.request.To, "to", "send the copies to this `topic`, for every group that reads it")
 	cmd.Flags().BoolVar(&a.request.Close, "close", false, "with --to: mark the letters as redriven even if their group does not read that topic")
-	valueFlag(cmd, "rate", "send at most `n` copies a second (default no limit)", func(text string) error {
+	valueFlag(cmd, "rate", "send at most `n` copies a second (default no limit, or 100 via MQTT)", func(text string) error {
 		rate, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 64)
 		if a.request.Rate = rate; err != nil || !(rate > 0) || math.IsInf(rate, 0) {
 			return errors.New("it must be a number above 0, such as 200 or 0.5")

@@ -167,6 +167,9 @@ type planJSON struct {
 	Refused      []refusalJSON            `json:"refused"`
 	Destinations []destinationJSON        `json:"destinations"`
 	Warnings     []string                 `json:"warnings"`
+
+	Rate                float64 `json:"rate"`
+	DeliveryUnconfirmed bool    `json:"delivery_unconfirmed"`
 }
 
 type refusalJSON struct {
@@ -188,6 +191,7 @@ func newPlanJSON(p *deadletter.Plan) planJSON {
 			return destinationJSON{sourceJSON{d.Topic, d.Group, d.Count}, append([]string{}, d.Readers...)}
 		}),
 		append([]string{}, p.Warnings...),
+		p.Rate, p.DeliveryUnconfirmed,
 	}
 }
 
@@ -200,4 +204,6 @@ type resultJSON struct {
 	HeldBack   int               `json:"held_back"`
 	Unsure     int               `json:"unsure"`
 	NotReached int               `json:"not_reached"`
+
+	DeliveryUnconfirmed bool `json:"delivery_unconfirmed"`
 }

@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/broker/mqtt"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/mqtttest"
@@ -74,4 +80,30 @@ func TestAWrongViaIsNamedBeforeAnythingIsWritten(t *testing.T) {
 	assert.Regexp(t, "--via: .*certificate", got.remarks)
 	assert.NotContains(t, got.out+got.remarks, "hunter2")
 	c.assertNothingWritten()
+}
+
+func TestARedriveViaMQTTSaysThatDeliveryIsUnconfirmedAndHowToRepeatIt(t *testing.T) {
+	letters := make([]*kgo.Record, 101)
+	for i := range letters {
+		letters[i] = deadLetter(strconv.Itoa(i), "orders", mqtttest.Group, "boom", time.Minute)
+		letters[i].Headers = append(letters[i].Headers, kgo.RecordHeader{Key: broker.HeaderFailureSystem, Value: []byte("mqtt")})
+	}
+	c, url := newCluster(t, letters...), "mqtt://"+mqtttest.Start(t)
+	source := mqtttest.Open(t, mqtt.Config{URL: url})
+	mqtttest.Keep(t, source, "orders")
+	redrive := func(args ...string) []string { return append([]string{"redrive", "--yes", "--via", url}, args...) }
+
+	refused := c.dlq(redrive()...)
+	assert.Equal(t, exitUsage, refused.exit)
+	assert.Contains(t, refused.remarks, "101 letters over MQTT needs a rate or a limit")
+	c.assertNothingWritten()
+
+	assert.Equal(t, []any{true, true}, c.field("delivery_unconfirmed", redrive("--limit", "2")...))
+	second := c.must(redrive("--limit", "3")...)
+	assert.Regexp(t, `(?s)add --state redriven.*Warning: delivery is unconfirmed.* 100 a second.*3 letters redriven.\nDelivery is unconfirmed`, second.out)
+
+	advice := regexp.MustCompile(`with (--state .*) in place of your filters`).FindStringSubmatch(second.remarks)
+	require.NotNil(t, advice, second.remarks)
+	c.must(redrive(strings.Fields("--limit 3 " + advice[1])...)...)
+	assert.Equal(t, strings.Fields("0 1 2 3 4 2 3 4"), mqtttest.Values(mqtttest.Drain(t, source, "orders")))
 }

@@ -112,7 +112,8 @@ func (c *Console) steer(v *visit, do string) error {
 		if err := c.jobs.run(c.ctx, j.ID, who, note, func(ctx context.Context, plan *deadletter.Plan, progress deadletter.Progress) (outcome, error) {
 			o, err := c.carryOut(ctx, plan, who, progress)
 			c.expire()
-			log.Info("console: action ended", "done", o.Result.Done, "skipped", o.Result.Skipped, "failed", o.Result.Failed, "held_back", o.Result.HeldBack, "unsure", o.Result.Unsure, "error", err)
+			log.Info("console: action ended", "done", o.Result.Done, "skipped", o.Result.Skipped, "failed", o.Result.Failed, "held_back", o.Result.HeldBack, "unsure", o.Result.Unsure,
+				"delivery_unconfirmed", o.Result.DeliveryUnconfirmed, "error", err)
 			return o, err
 		}); err != nil {
 			return err

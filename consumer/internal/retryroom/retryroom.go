@@ -202,7 +202,7 @@ func (t *Topic) unreadLimit() int { return max(1, t.queueLimit-reserves*t.reserv
 
 // held returns the most that the broker holds, given its acknowledgements.
 func (t *Topic) held(acked int64) int {
-	end := t.read
+	end := max(t.read, acked) // a broker may acknowledge deliveries that it keeps from us
 	if !t.counted {
 		end = max(end, int64(t.left))
 	}

@@ -1,0 +1,103 @@
+package retryroom_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/consumer/internal/retryroom"
+)
+
+// recorder is a writer, and the receipt of its writes.
+type recorder struct {
+	messages []broker.Message
+	receipts []broker.Receipt
+	results  []error
+}
+
+func (r *recorder) Write(m broker.Message, receipt broker.Receipt) {
+	r.messages, r.receipts = append(r.messages, m), append(r.receipts, receipt)
+}
+
+func (r *recorder) Close()                                         {}
+func (r *recorder) Done(err error)                                 { r.results = append(r.results, err) }
+func (r *recorder) Shrink(m broker.Message) (broker.Message, bool) { return m, false }
+
+func (r *recorder) write(to *retryroom.Topic, n int) {
+	for range n {
+		to.Write(broker.Message{Topic: "R"}, r, retryroom.Source{})
+	}
+}
+
+// comeBack has the topic read the recorded writes, from an offset on.
+func (r *recorder) comeBack(t *retryroom.Topic, offset int64) {
+	for i := 0; i < len(r.messages); i++ { // reading one may send another
+		r.messages[i].Offset = offset + int64(i)
+		t.Read(&r.messages[i])
+	}
+}
+
+func open(window int, last *retryroom.Topics) (*recorder, *retryroom.Topics, *retryroom.Topic) {
+	r := new(recorder)
+	all := retryroom.New(r, func() {})
+	return r, all, all.Add(broker.Claim{Topic: "R", Window: window, QueueLimit: 100}, last)
+}
+
+func TestOneCopyFindsOutWhatAnEarlierProcessLeft(t *testing.T) {
+	r, _, topic := open(10, nil)
+	r.write(topic, 200)
+	assert.Len(t, r.messages, 1)
+	assert.True(t, topic.Need(0, true).Guessed)
+
+	r.comeBack(topic, 30)
+	assert.Len(t, r.messages, 95-30)
+	assert.Equal(t, retryroom.Need{Acks: true, Places: 200 - 65}, topic.Need(0, true))
+
+	topic.Acknowledged(10)
+	assert.Len(t, r.messages, 75)
+}
+
+func TestALargeWindowTakesCopiesOnlyAsFastAsTheyComeBack(t *testing.T) {
+	r, _, topic := open(1000, nil)
+	topic.FoundEmpty()
+	r.write(topic, 2000)
+	assert.Len(t, r.messages, 95, "if the connection ends, only the queue keeps these")
+	r.comeBack(topic, 0)
+	assert.Len(t, r.messages, 995)
+}
+
+func TestTheNextSessionCountsTheWritesThatWereCutOff(t *testing.T) {
+	r, last, topic := open(10, nil)
+	topic.FoundEmpty()
+	r.write(topic, 60)
+	last.Close()
+	for _, receipt := range r.receipts {
+		receipt.Done(broker.ErrClosed)
+	}
+
+	r, _, topic = open(10, last)
+	r.write(topic, 200)
+	assert.Len(t, r.messages, 35)
+}
+
+func TestARefusedWriteGivesItsPlaceBack(t *testing.T) {
+	r, _, topic := open(10, nil)
+	topic.FoundEmpty()
+	r.write(topic, 96)
+	require.Len(t, r.messages, 95)
+	refused := errors.New("refused")
+	r.receipts[3].Done(refused)
+	assert.Len(t, r.messages, 96)
+	assert.Equal(t, []error{refused}, r.results)
+}
+
+func TestNoWriteWaitsAfterClose(t *testing.T) {
+	r, all, topic := open(10, nil)
+	r.write(topic, 3)
+	all.Close()
+	assert.Equal(t, []error{retryroom.ErrClosed, retryroom.ErrClosed}, r.results)
+	assert.False(t, topic.Write(broker.Message{Topic: "R"}, r, retryroom.Source{}))
+}

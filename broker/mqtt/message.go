@@ -43,6 +43,9 @@ func fromPacket(p *packets.Publish) broker.Message {
 	}
 	own := slices.DeleteFunc(ownHeaders(p.Properties), func(h broker.Header) bool { return holds(m.Headers, h) })
 	m.Headers = slices.Insert(m.Headers, 0, own...)
+	if left := p.Properties.MessageExpiry; left != nil {
+		setExpiry(&m, *left)
+	}
 	return m
 }
 

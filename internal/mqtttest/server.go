@@ -23,6 +23,7 @@ import (
 func Start(t testing.TB, hooks ...mochi.Hook) string {
 	t.Helper()
 	server := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
+	server.Options.Capabilities.MaximumMessageExpiryInterval = 0 // by default it gives every message an expiry of a day
 	for _, hook := range append(hooks, new(auth.AllowHook), new(oneAtATime), &inOrder{stamp: time.Now().Unix() | math.MaxUint16, sent: make(map[sending]bool), left: make(map[*mochi.Client]bool)}) {
 		require.NoError(t, server.AddHook(hook, nil))
 	}

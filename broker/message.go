@@ -26,7 +26,7 @@ type Message struct {
 	Time    time.Time
 
 	// Redelivered is set by a broker with no offsets if it may have delivered the
-	// message before.
+	// message before. HiveMQ does not set it in a shared subscription.
 	Redelivered bool
 
 	checked bool // its move headers matched its key and value when an attempt began

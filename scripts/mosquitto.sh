@@ -5,7 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/server.bash"
 
 usage() {
 	cat <<'END'
-Usage: scripts/mosquitto.sh COMMAND [--port BASE] [--set 'OPTION VALUE']...
+Usage: scripts/mosquitto.sh COMMAND [--port BASE] [--set 'OPTION VALUE']... [--acl RULE]...
 
   start     start an empty broker, and print what "env" prints
   stop      stop the broker and delete its data
@@ -16,6 +16,7 @@ Usage: scripts/mosquitto.sh COMMAND [--port BASE] [--set 'OPTION VALUE']...
   --port BASE   which broker; it uses the 3 ports from BASE (default 18830),
                 and the tests start more brokers in the 40 ports from BASE
   --set LINE    for start: a line for mosquitto.conf
+  --acl RULE    for start: a line for the access rules, in place of those below
 
 It listens on 127.0.0.1 at:
   BASE     plain text
@@ -123,7 +124,7 @@ start() {
 	make_certificates "$dir"
 	mosquitto_passwd -c -b "$dir/passwords" app test-only >&2
 	# A pattern, because after a restart other rules deny an anonymous client that is away.
-	printf 'pattern readwrite #\nuser app\ntopic deny forbidden/#\n' >"$dir/acl"
+	printf '%s' "${rules:-$'pattern readwrite #\nuser app\ntopic deny forbidden/#\n'}" >"$dir/acl"
 	configuration >"$dir/mosquitto.conf"
 	echo "Starting Mosquitto in $dir" >&2
 	launch
@@ -145,16 +146,20 @@ print_env() {
 		PORT "$base"
 }
 
-command='' base=18830 settings=''
+command='' base=18830 settings='' rules=''
 while (($#)); do
 	case $1 in
 	-h | --help | help)
 		usage
 		exit
 		;;
-	--port | --set)
+	--port | --set | --acl)
 		(($# > 1)) || die "$1 needs a value"
-		if [[ $1 == --port ]]; then base=$2; else settings+=$2$'\n'; fi
+		case $1 in
+		--port) base=$2 ;;
+		--set) settings+=$2$'\n' ;;
+		--acl) rules+=$2$'\n' ;;
+		esac
 		shift
 		;;
 	start | stop | env | restart | crash) command=$1 ;;
@@ -167,7 +172,7 @@ if [[ -z $command ]]; then
 	exit 2
 fi
 check_port "$base" 65495
-[[ -z $settings || $command == start ]] || die "only start takes --set"
+[[ -z $settings$rules || $command == start ]] || die "only start takes --set and --acl"
 
 installed=$cache/mosquitto
 dir=$cache/mosquitto-$base

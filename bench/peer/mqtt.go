@@ -16,9 +16,9 @@ import (
 	"github.com/mulligan/mulligan/broker/mqtt"
 )
 
-// MulliganMQTT runs with default settings.
+// MulliganMQTT runs with default settings, and keeps its dead letters on MQTT as the others do.
 func MulliganMQTT(ctx context.Context, t *trial.Trial) error {
-	b, err := mqtt.New(mqtt.Config{URL: t.Brokers[0]})
+	b, err := mqtt.New(mqtt.Config{URL: t.Brokers[0], AllowUnconfirmedMoves: []string{t.Moved}})
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,8 @@ type Config struct {
 	// plain ones, when it restarts.
 	Member string
 
-	// Retire makes the member's sessions take no new messages, while it still handles
-	// those that they hold. Run a member so until it is idle before you remove it.
+	// Retire prepares a member for its removal. It handles its backlog, stops taking new
+	// messages, and finishes its retry copies. Stop it after the event Retired.
 	Retire bool
 
 	// ClientID begins every client id, and so names sessions as Member does. Default
@@ -72,8 +72,15 @@ type Config struct {
 	// half times as long is replaced. Default 10 s.
 	KeepAlive time.Duration
 
+	// AllowUnconfirmedMoves lists the topics, or filters, that a chain may move messages
+	// to although this consumer does not read them, such as a dead-letter topic. A copy
+	// there is lost unless a persistent session subscribes and has room for it, and the
+	// broker confirms the write either way.
+	AllowUnconfirmedMoves []string
+
 	// AllowNoSubscribers lists the topics, or filters, where a write counts as done
-	// although the broker says that nobody subscribes, and so has dropped it.
+	// although the broker says that nobody subscribes, and so has dropped it. These
+	// need not be in AllowUnconfirmedMoves too.
 	AllowNoSubscribers []string
 
 	// AllowLongWaits accepts a chain that can keep a message waiting in place for over
@@ -104,6 +111,7 @@ func (c Config) withDefaults() Config {
 	c.QueueLimit = cmp.Or(c.QueueLimit, 1000)
 	c.MaxUnackedBytes = cmp.Or(c.MaxUnackedBytes, 64<<20)
 	c.KeepAlive = cmp.Or(c.KeepAlive, 10*time.Second)
+	c.AllowUnconfirmedMoves = slices.Clone(c.AllowUnconfirmedMoves)
 	c.AllowNoSubscribers = slices.Clone(c.AllowNoSubscribers)
 	return c
 }
@@ -124,11 +132,15 @@ func (c Config) check() error {
 	need(c.QueueLimit > 0 || c.QueueLimit == NoQueueLimit, "QueueLimit", c.QueueLimit, "above 0, or mqtt.NoQueueLimit")
 	need(c.MaxUnackedBytes > 0, "MaxUnackedBytes", c.MaxUnackedBytes, "above 0")
 	need(c.KeepAlive >= time.Second && c.KeepAlive <= 18*time.Hour, "KeepAlive", c.KeepAlive, "between 1s and 18h")
-	for _, filter := range c.AllowNoSubscribers {
-		if err := checkFilter(filter); err != nil {
-			errs = append(errs, fmt.Errorf("AllowNoSubscribers: %w", err))
+	needFilters := func(field string, filters []string) {
+		for _, filter := range filters {
+			if err := checkFilter(filter); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", field, err))
+			}
 		}
 	}
+	needFilters("AllowUnconfirmedMoves", c.AllowUnconfirmedMoves)
+	needFilters("AllowNoSubscribers", c.AllowNoSubscribers)
 	return errors.Join(errs...)
 }
 

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -35,25 +36,48 @@ type feed struct {
 	claim  int
 	filter string
 	held   *gate
-	watch  sync.WaitGroup
+	gaps   *gapWatch
+	tasks  sync.WaitGroup
 
+	received, acked atomic.Int64
+
+	answers chan answer
 	flowing chan struct{} // closed once the subscription is known to stand
 	flow    func()
+	updated chan struct{} // closed once the session has no subscription that it should not
 
-	todo   []change // not yet answered; owned by the reader
-	warned bool     // of QoS 0; owned by the reader
-	acks   []byte   // owned by ack
+	// These are set for a retry topic.
+	subtopic    string        // of this member; it may hold copies although Member is not set now
+	copiesTopic string        // where the member writes: subtopic or filter
+	copyArrived chan struct{} // closed once a message of copiesTopic has come
+	repeats     repeats       // nil unless copies can come twice; owned by the reader
+
+	warned bool   // of QoS 0; owned by the reader
+	acks   []byte // owned by ack
 }
 
 func startFeed(m *member, conn *mqttconn.Conn, in *queue.Inbox[delivery], claim int) *feed {
-	f := &feed{member: m, conn: conn, inbox: in, claim: claim, filter: in.Claims()[claim].Topic, flowing: make(chan struct{})}
-	f.held = newGate(m.cfg.MaxUnackedBytes, func(shut bool) { in.SetPaused(claim, shut) })
+	f := &feed{
+		member: m, conn: conn, inbox: in, claim: claim, filter: in.Claims()[claim].Topic,
+		answers: make(chan answer, 1), flowing: make(chan struct{}), updated: make(chan struct{}), copyArrived: make(chan struct{}),
+	}
 	f.flow = sync.OnceFunc(func() { close(f.flowing) })
-	f.todo = f.changes()
-	f.ask(math.MaxUint16)
-	opened := time.Now()
+	f.held = newGate(m.cfg.MaxUnackedBytes, func(shut bool) { in.SetPaused(claim, shut) })
+	f.gaps = newGapWatch(m.window.idsCountUp, f.reportDropped)
+	if slices.Contains(retryTopics(m.req), f.filter) {
+		f.subtopic, f.copiesTopic = retryTopic{f.filter, m.req.Group}.ofMember(m.cfg.member()), f.filter
+		if m.cfg.Member != "" {
+			f.copiesTopic = f.subtopic
+		} else if f.mustLeaveShare() {
+			f.repeats = make(repeats)
+		}
+	}
+
+	changes, opened := f.changes(), time.Now()
+	f.ask(changes[0], firstRequestID)
 	conn.Start(f.receive)
-	f.watch.Go(func() {
+	f.start(func() error { return f.updateSubscriptions(changes) })
+	f.tasks.Go(func() {
 		<-conn.Context().Done()
 		why := f.lost()
 		if in.Context().Err() == nil && errors.Is(why, mqttconn.ErrHungUp) && time.Since(opened) < fightPace {
@@ -62,6 +86,15 @@ func startFeed(m *member, conn *mqttconn.Conn, in *queue.Inbox[delivery], claim 
 		in.Fail(fmt.Errorf("read %q: %w", f.filter, why))
 	})
 	return f
+}
+
+// start runs a task that ends with the inbox. Its own failure ends the connection.
+func (f *feed) start(task func() error) {
+	f.tasks.Go(func() {
+		if err := task(); err != nil && f.inbox.Context().Err() == nil {
+			f.conn.Fail(err)
+		}
+	})
 }
 
 // lost returns why the connection ended.
@@ -82,9 +115,9 @@ func (f *feed) receive(packet packets.Packet) error {
 		// PUBREC went out when the message was settled, perhaps from an earlier process.
 		f.conn.SendBytes(appendAck(nil, packets.PUBCOMP, p.PacketID))
 	case *packets.Suback:
-		return f.answered(p.PacketID, p.Reasons, p.Properties)
+		offer(f.answers, answer{p.Reasons, p.Properties})
 	case *packets.Unsuback:
-		return f.answered(p.PacketID, p.Reasons, p.Properties)
+		offer(f.answers, answer{p.Reasons, p.Properties})
 	}
 	return nil
 }
@@ -93,19 +126,52 @@ func (f *feed) push(p *packets.Publish) {
 	if f.inbox.Context().Err() != nil {
 		return
 	}
-	if isProbe(p) {
+	if f.received.Add(1); p.QoS > 0 {
+		f.gaps.see(p.PacketID, p.Duplicate)
+	}
+	if f.copiesTopic != "" && !isClosed(f.copyArrived) && deliveredAs(f.copiesTopic, p.Topic) {
+		close(f.copyArrived)
+	}
+	m := f.message(p)
+	if isProbe(p) || f.repeats != nil && f.repeats.has(&m, !isClosed(f.updated)) {
 		f.inbox.PushSettled(f.claim, delivery{id: p.PacketID, qos: p.QoS})
 		return
 	}
 	if p.QoS == 0 && !f.warned && f.member.cfg.QoS != AtMostOnce {
 		f.warned = true
-		f.member.notify(broker.Unprotected, f.filter, fmt.Errorf("a message on %q was published with QoS 0; publish with QoS 1", p.Topic))
+		f.member.notify(broker.Notice{Kind: broker.Unprotected, Topic: f.filter, Err: fmt.Errorf("a message on %q was published with QoS 0; publish with QoS 1", p.Topic)})
 	}
-	m := fromPacket(p)
 	m.Time = time.Now()
 	size := messageOverhead + len(m.Topic) + m.Size() + headerOverhead*len(m.Headers)
 	f.inbox.Push(f.claim, m, delivery{p.PacketID, p.QoS, size})
 	f.held.enter(size, f.conn.Context().Done(), f.inbox.Context().Done())
+}
+
+// message returns a delivery under the name by which the consumer knows its topic.
+func (f *feed) message(p *packets.Publish) broker.Message {
+	switch {
+	case deliveredAs(f.filter, p.Topic):
+		p.Topic = f.filter
+	case f.subtopic != "" && deliveredAs(f.subtopic, p.Topic):
+		p.Topic = f.subtopic
+		return inTopic(fromPacket(p), f.filter)
+	}
+	return fromPacket(p)
+}
+
+func (f *feed) reportDropped(count int) {
+	f.member.notify(broker.Notice{Kind: broker.MessagesLost, Topic: f.filter, Count: count, Err: fmt.Errorf(
+		"the broker skipped %d packet ids, so it has dropped that many messages: the session's queue was full, or they expired in it; "+
+			"raise the broker's limit (max_queued_messages on Mosquitto), and QueueLimit with it", count)})
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 func (f *feed) ack(settled []delivery) {
@@ -120,6 +186,7 @@ func (f *feed) ack(settled []delivery) {
 		}
 	}
 	f.conn.SendBytes(f.acks)
+	f.acked.Add(int64(len(settled)))
 	f.held.leave(size)
 }
 
@@ -144,5 +211,6 @@ func (f *feed) sync(ctx context.Context) error {
 
 func (f *feed) close(ctx context.Context) {
 	f.conn.Close(ctx)
-	f.watch.Wait()
+	f.tasks.Wait()
+	f.gaps.flush()
 }

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/shortheader"
 )
 
 func TestURLsAsPeopleTypeThem(t *testing.T) {
@@ -175,4 +178,57 @@ func TestAHeaderThatMQTTWouldCutIsTooLarge(t *testing.T) {
 		_, err := toPacket(m)
 		assert.ErrorIs(t, err, broker.ErrTooLarge)
 	}
+}
+
+func TestOnlyAGapInIDsThatCountUpIsALoss(t *testing.T) {
+	type ids struct {
+		from, to    int
+		redelivered bool
+	}
+	for name, c := range map[string]struct {
+		runs []ids
+		want []int
+	}{
+		"gaps are summed up":        {[]ids{{from: 1, to: 1000}, {from: 1501, to: 1501}, {from: 1504, to: 1600}}, []int{502}},
+		"a gap of most ids":         {[]ids{{from: 1, to: 1000}, {from: 61_001, to: 61_001}}, []int{60_000}},
+		"a gap across the wrap":     {[]ids{{from: 65_000, to: 65_530}, {from: 6, to: 9}}, []int{10}},
+		"the wrap":                  {[]ids{{from: 65_000, to: 65_535}, {from: 1, to: 9}}, nil},
+		"a gap among redeliveries":  {[]ids{{1, 1000, true}, {1501, 1600, true}, {1601, 1700, false}}, nil},
+		"the lowest free id":        {[]ids{{from: 1, to: 3}, {from: 51, to: 60}, {from: 4, to: 50}, {from: 101, to: 102}}, nil},
+		"an id that comes late":     {[]ids{{from: 1, to: 1000}, {from: 1002, to: 1002}, {from: 1001, to: 1001}, {from: 1003, to: 1004}}, nil},
+		"a count that starts again": {[]ids{{from: 40_000, to: 41_000}, {from: 1, to: 5}, {from: 9, to: 10}}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				reports := make(chan int, 10)
+				g := newGapWatch(false, func(n int) { reports <- n })
+				for _, run := range c.runs {
+					for id := run.from; id <= run.to; id++ {
+						g.see(uint16(id), run.redelivered)
+					}
+				}
+				time.Sleep(time.Second)
+				var got []int
+				for len(reports) > 0 {
+					got = append(got, <-reports)
+				}
+				assert.Equal(t, c.want, got)
+			})
+		})
+	}
+}
+
+func TestACopyWithTheShortHeaderIsACopyInItsMembersSubtopicToo(t *testing.T) {
+	m := broker.Message{Topic: "retry", Key: []byte("k"), Value: []byte("v")}
+	fields := shortheader.Fields{Topic: "a", Partition: "-1", Offset: "7", Attempts: "2", RetryGroup: "g"}
+	m.Headers = broker.Headers{{Key: broker.HeaderMovedShort, Value: shortheader.Encode(fields, m.Topic, m.Checksum())}}
+	topics := &memberTopics{member: "0"}
+	remove := topics.add(broker.Request{Group: "g", Destinations: []broker.Destination{{Topic: "retry", Retry: true}}})
+
+	sent := topics.route([]broker.Message{m})[0]
+	assert.Equal(t, "retry/g/0", sent.Topic)
+	assert.Equal(t, 3, sent.Attempt())
+	assert.Equal(t, m, inTopic(sent, "retry"))
+	remove()
+	assert.Equal(t, []broker.Message{m}, topics.route([]broker.Message{m}))
 }

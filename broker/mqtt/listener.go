@@ -3,8 +3,6 @@ package mqtt
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -18,35 +16,45 @@ import (
 // count as all that it will send.
 const quietTime = 100 * time.Millisecond
 
-// listener receives probe messages in a session that ends with its connection. It
-// acknowledges them only when told to. One goroutine uses it.
+// listener receives probe messages, and acknowledges them only when told to. One
+// goroutine uses it.
 type listener struct {
 	conn    *mqttconn.Conn
 	answers chan *packets.Suback
 	arrived chan struct{}
+	ids     *gapWatch
 
 	mu      sync.Mutex
 	unacked []uint16
 	topic   string // of the last delivery
 }
 
+// listen opens a session that ends with its connection.
 func (b *Broker) listen(ctx context.Context) (*listener, error) {
-	conn, err := b.dialer.Dial(ctx, mqttconn.Session{ClientID: b.newClientID(), Window: uint16(b.cfg.ReceiveMaximum)})
+	return b.listenIn(ctx, mqttconn.Session{ClientID: b.newClientID(), Window: uint16(b.cfg.ReceiveMaximum)})
+}
+
+func (b *Broker) listenIn(ctx context.Context, s mqttconn.Session) (*listener, error) {
+	conn, err := b.dialer.Dial(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{conn: conn, answers: make(chan *packets.Suback, 1), arrived: make(chan struct{}, 1)}
+	l := &listener{conn: conn, answers: make(chan *packets.Suback, 1), arrived: make(chan struct{}, 1), ids: newGapWatch(false, func(int) {})}
 	conn.Start(l.receive)
 	return l, nil
 }
 
-func (l *listener) close() { hangUp(l.conn) }
+func (l *listener) close() {
+	hangUp(l.conn)
+	l.ids.flush()
+}
 
 func (l *listener) receive(packet packets.Packet) error {
 	switch p := packet.(type) {
 	case *packets.Suback:
 		offer(l.answers, p)
 	case *packets.Publish:
+		l.ids.see(p.PacketID, p.Duplicate)
 		l.mu.Lock()
 		l.unacked, l.topic = append(l.unacked, p.PacketID), p.Topic
 		l.mu.Unlock()
@@ -65,7 +73,7 @@ func offer[T any](c chan<- T, value T) {
 
 // subscribe fails unless the broker grants QoS 1 for every filter.
 func (l *listener) subscribe(ctx context.Context, filters ...string) error {
-	request := &packets.Subscribe{PacketID: math.MaxUint16}
+	request := &packets.Subscribe{PacketID: firstRequestID}
 	for _, filter := range filters {
 		request.Subscriptions = append(request.Subscriptions, packets.SubOptions{Topic: filter, QoS: 1, RetainHandling: sendNoRetained})
 	}
@@ -107,7 +115,7 @@ func (l *listener) ack(n int) {
 func (l *listener) awaitFirst(ctx context.Context) (topic string, err error) {
 	for l.inFlight() == 0 {
 		if _, err := receiveFrom(ctx, l.conn, l.arrived); err != nil {
-			return "", fmt.Errorf("the broker did not deliver the probe: %w", err)
+			return "", err
 		}
 	}
 	l.mu.Lock()

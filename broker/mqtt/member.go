@@ -18,16 +18,21 @@ const firstMember = "0"
 type member struct {
 	broker.Subscription
 	*Broker
-	req    broker.Request
-	window window
-	known  map[string]bool // the filters that have had a session
-	rival  rivalWatch
+	req         broker.Request
+	window      window
+	sessions    []history // by claim
+	started     bool      // it has been connected
+	stopRouting func()    // of its copies to its subtopics
+	rival       rivalWatch
 }
 
 // prepare refuses what it can before any session is opened, which would stop a running
 // process with the same Member.
 func (m *member) prepare(ctx context.Context) (err error) {
-	if err := checkRequest(m.req); err != nil {
+	if err := m.check(); err != nil {
+		return err
+	}
+	if err := m.checkDots(ctx); err != nil {
 		return err
 	}
 	// If the login was refused, the session's own error says more.
@@ -37,14 +42,37 @@ func (m *member) prepare(ctx context.Context) (err error) {
 	return m.cfg.checkInPlaceWait(m.req.InPlaceWait, m.window)
 }
 
+// check returns every mistake that shows without a broker.
+func (m *member) check() error {
+	errs := []error{checkRequest(m.req), m.cfg.checkMoves(m.req.Destinations, m.req.Reads())}
+	for _, subtopic := range m.ownSubtopics() {
+		if matchesAny(m.req.Reads(), subtopic) {
+			errs = append(errs, fmt.Errorf("this member's retry copies go to %q, which one of its filters matches; choose a retry topic outside that filter", subtopic))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// ownSubtopics returns the topics that only this member writes and reads.
+func (m *member) ownSubtopics() (topics []string) {
+	if m.cfg.Member == "" {
+		return nil
+	}
+	for _, name := range retryTopics(m.req) {
+		topics = append(topics, retryTopic{name, m.req.Group}.ofMember(m.cfg.Member))
+	}
+	return topics
+}
+
 func (m *member) Close(ctx context.Context) error {
 	defer m.rival.forget()
+	defer m.stopRouting()
 	return m.Subscription.Close(ctx)
 }
 
-func (m *member) notify(kind broker.NoticeKind, topic string, err error) {
+func (m *member) notify(n broker.Notice) {
 	if m.req.Notify != nil {
-		m.req.Notify(broker.Notice{Kind: kind, Topic: topic, Err: err})
+		m.req.Notify(n)
 	}
 }
 
@@ -58,17 +86,33 @@ func (m *member) connect(ctx context.Context, in *queue.Inbox[delivery]) (queue.
 	if m.rival.suspected(ctx, m.Broker) {
 		return nil, m.takenOver(errors.New("the broker keeps closing this member's connections, and no other"))
 	}
-	var l link
+	l, err := m.openAll(ctx, in)
+	if err != nil {
+		in.Fail(err)
+		_ = l.Close(ctx) // it cannot fail
+		return nil, err
+	}
+	if m.started = true; m.cfg.Retire {
+		l[0].start(func() error { return m.retire(l) })
+	}
+	return l, nil
+}
+
+// openAll returns the feeds that it has opened, also with an error.
+func (m *member) openAll(ctx context.Context, in *queue.Inbox[delivery]) (l link, err error) {
 	for claim, c := range in.Claims() {
 		f, err := m.open(ctx, in, claim)
 		if err != nil {
-			in.Fail(err)
-			_ = l.Close(ctx) // it cannot fail
-			return nil, fmt.Errorf("subscribe to %q: %w", c.Topic, err)
+			return l, fmt.Errorf("subscribe to %q: %w", c.Topic, err)
 		}
 		l = append(l, f)
 	}
-	return l, nil
+	return l, l.each(func(f *feed) error {
+		if m.mark(ctx, &m.sessions[f.claim], f.filter); m.started || f.copiesTopic == "" {
+			return nil
+		}
+		return f.checkRoundTrip(ctx)
+	})
 }
 
 func (m *member) open(ctx context.Context, in *queue.Inbox[delivery], claim int) (*feed, error) {
@@ -81,14 +125,11 @@ func (m *member) open(ctx context.Context, in *queue.Inbox[delivery], claim int)
 		conn.Abort()
 		return nil, queue.Final(err)
 	}
-	if m.known[filter] && !conn.Resumed && m.cfg.SessionExpiry != EndsWithConnection {
-		m.notify(broker.OffsetReset, filter, fmt.Errorf("the broker has forgotten the session %q, with its messages and those published since; "+
-			"check that it has persistence, and that SessionExpiry outlasts an outage", m.clientID(filter)))
-	}
-	m.known[filter] = true
+	m.noteSession(&m.sessions[claim], conn, filter)
 
 	f := startFeed(m, conn, in, claim)
 	if err := f.subscribed(ctx); err != nil {
+		in.Fail(err)
 		f.close(ctx)
 		return nil, err
 	}

@@ -8,7 +8,8 @@
 // A message is acknowledged once it and all before it are settled.
 //
 // A topic keeps nothing unless a session subscribes to it, so send dead letters
-// Via a broker that stores them. docs/mqtt.md has the rest.
+// Via a broker that stores them. A set-up that could lose messages is refused at
+// start, unless [Config] accepts it by name. docs/mqtt.md has the rest.
 //
 // It speaks through the packets package of eclipse/paho.golang. It does not use
 // that library's Client, which acknowledges on a timer and discards at shutdown
@@ -38,6 +39,8 @@ type Broker struct {
 	dialer *mqttconn.Dialer
 	close  context.CancelCauseFunc
 
+	memberTopics memberTopics
+
 	measured atomic.Pointer[measurement]
 }
 
@@ -50,7 +53,7 @@ func New(cfg Config) (*Broker, error) {
 	if err = errors.Join(err, cfg.check()); err != nil {
 		return nil, fmt.Errorf("mqtt.Config: %w", err)
 	}
-	b := &Broker{cfg: cfg, dialer: dialer}
+	b := &Broker{cfg: cfg, dialer: dialer, memberTopics: memberTopics{member: cfg.Member}}
 	dialer.Open, b.close = context.WithCancelCause(context.Background())
 	return b, nil
 }
@@ -77,7 +80,7 @@ func (b *Broker) HasTopic(_ context.Context, topic string) (bool, error) {
 
 // Prepare implements [broker.Broker].
 func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination) error {
-	err := checkDestinations(destinations, nil)
+	err := errors.Join(checkDestinations(destinations, nil), b.cfg.checkMoves(destinations, nil))
 	if err == nil {
 		err = queue.Start(ctx, func(ctx context.Context) error {
 			conn, err := b.visit(ctx)
@@ -96,7 +99,7 @@ func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination)
 
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	m := &member{Broker: b, req: req, known: make(map[string]bool)}
+	m := &member{Broker: b, req: req, sessions: make([]history, len(req.Reads()))}
 	if err := m.prepare(ctx); err != nil {
 		return nil, fmt.Errorf("%s: %w", system, err)
 	}
@@ -110,11 +113,12 @@ func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subs
 		m.rival.forget()
 		return nil, err
 	}
+	m.stopRouting = b.memberTopics.add(req)
 	if err := b.cfg.checkInPlaceWait(req.InPlaceWait, w); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", system, err), m.Close(ctx))
 	}
 	if w.unmeasured != nil {
-		m.notify(broker.UnsafeTopic, "", fmt.Errorf("the broker's window is taken to be %d; set Window, or allow the probe: %w", w.size, w.unmeasured))
+		m.notify(broker.Notice{Kind: broker.UnsafeTopic, Err: fmt.Errorf("the broker's window is taken to be %d; set Window, or allow the probe: %w", w.size, w.unmeasured)})
 	}
 	return m, nil
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/broker/brokertest"
+	"github.com/mulligan/mulligan/broker/memory"
 	"github.com/mulligan/mulligan/broker/mqtt"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
@@ -74,8 +75,11 @@ func TestConformance(t *testing.T) {
 	brokertest.Run(t, func(t *testing.T) brokertest.Fixture {
 		t.Helper()
 		url := mqtttest.Start(t, offering(func(p *packets.Properties) { p.MaximumPacketSize = maxBytes }))
+		member := func(name string) *mqtt.Broker {
+			return mqtttest.Open(t, mqtt.Config{URL: url, Member: name, Window: 1000, AllowUnconfirmedMoves: []string{"#"}})
+		}
 		return brokertest.Fixture{
-			Broker: mqtttest.Open(t, mqtt.Config{URL: url, Member: "0", Window: 1000}), Peer: mqtttest.Open(t, mqtt.Config{URL: url, Member: "1", Window: 1000}),
+			Broker: member("0"), Peer: member("1"),
 			MaxBytes: maxBytes, CreateTopic: func(string, int) {},
 		}
 	})
@@ -119,7 +123,7 @@ func TestABrokerThatWouldLoseMessagesIsRefusedUnlessAskedForByName(t *testing.T)
 func TestAMembersSubscriptionIsSharedWhereTheBrokerCan(t *testing.T) {
 	t.Parallel()
 	for want, has := range map[string]byte{"$share/g/a/#": 1, "a/#": 0} {
-		q, asked := offering(func(p *packets.Properties) { p.SharedSubAvailable, p.SharedSubAvailableFlag = has, true }), make(chan string, 2)
+		q, asked := offering(func(p *packets.Properties) { p.SharedSubAvailable, p.SharedSubAvailableFlag = has, true }), make(chan string, 4)
 		q.receives = func(_ *mochi.Client, p *packets.Packet) error {
 			switch p.FixedHeader.Type {
 			case packets.Connect:
@@ -157,11 +161,36 @@ func TestMistakesInTopicsAreRefusedBeforeAnyConnection(t *testing.T) {
 	assert.ErrorContains(t, broker.Send(t.Context(), b, broker.Message{Topic: "a/+"}), "has a wildcard")
 }
 
+func TestAMoveToATopicThatTheConsumerDoesNotReadMustBeAcceptedByName(t *testing.T) {
+	t.Parallel()
+	url := mqtttest.Start(t)
+	open := func(cfg mqtt.Config) *mqtt.Broker {
+		cfg.URL, cfg.Window = url, 1000
+		return mqtttest.Open(t, cfg)
+	}
+	run := func(b broker.Broker, policy errorpolicy.Policy) *mqtttest.Running {
+		return mqtttest.Run(t, b, consumer.Config{Group: mqtttest.Unique(), Topics: []string{"a"}, OnError: errorpolicy.Chain(policy)})
+	}
+	strict, move := open(mqtt.Config{AllowUnconfirmedMoves: []string{"other"}}), errorpolicy.MoveMessage("dead/a")
+	for _, err := range []error{run(strict, move).Result(), run(memory.New(), move.Via(strict)).Result()} {
+		assert.ErrorContains(t, err, `a move to "dead/a" can lose the message`)
+		assert.ErrorContains(t, err, ".Via")
+	}
+	for _, r := range []*mqtttest.Running{
+		run(open(mqtt.Config{AllowUnconfirmedMoves: []string{"dead/+"}}), move),
+		run(open(mqtt.Config{AllowNoSubscribers: []string{"dead/a"}}), move),
+		run(strict, errorpolicy.Skip().Publish("alerts", func(context.Context, errorpolicy.Failure) (*broker.Message, error) { return new(broker.Message), nil })),
+	} {
+		r.Await(1, consumer.Assigned)
+	}
+}
+
 func TestEveryMistakeInAConfigIsReported(t *testing.T) {
 	_, err := mqtt.New(mqtt.Config{
 		Member: "a/b", QoS: 3, SessionExpiry: 60, ReceiveMaximum: 1 << 16, MaxUnackedBytes: -1, KeepAlive: 30, AllowNoSubscribers: []string{""},
+		Window: -1, QueueLimit: -2, AllowUnconfirmedMoves: []string{"a/#/b"},
 	})
-	for _, field := range []string{"URL", "Member", "QoS", "SessionExpiry", "ReceiveMaximum", "MaxUnackedBytes", "KeepAlive", "AllowNoSubscribers"} {
+	for _, field := range []string{"URL", "Member", "QoS", "SessionExpiry", "ReceiveMaximum", "MaxUnackedBytes", "KeepAlive", "AllowNoSubscribers", "Window", "QueueLimit", "AllowUnconfirmedMoves"} {
 		assert.ErrorContains(t, err, field)
 	}
 }
@@ -323,7 +352,7 @@ func TestABacklogBeyondMaxUnackedBytesWaitsAtTheBroker(t *testing.T) {
 func TestAFailureWithAStackIsMovedWhole(t *testing.T) {
 	t.Parallel()
 	for _, qos := range []int{1, 2} {
-		b := start(t, mqtt.Config{QoS: qos})
+		b := start(t, mqtt.Config{QoS: qos, AllowUnconfirmedMoves: []string{"dead"}})
 		mqtttest.Keep(t, b, "a/+", "dead")
 		mqtttest.Send(t, b, "a/7", "v")
 		r := mqtttest.Run(t, b, consumer.Config{

@@ -78,7 +78,7 @@ func (b *Broker) withProbe(ctx context.Context, sources []string, use func(conte
 }
 
 func (p *probe) run(ctx context.Context, b *Broker, use func(context.Context, *probe) error) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no answer within %v", probeTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("its messages did not come back within %v", probeTimeout))
 	defer cancel()
 	if p.outlet, err = b.openOutlet(ctx); err != nil {
 		return err

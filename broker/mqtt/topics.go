@@ -50,6 +50,19 @@ func checkDestinations(destinations []broker.Destination, sources []string) erro
 	return errors.Join(errs...)
 }
 
+// checkMoves refuses a move to a topic that the consumer does not read, as nothing shows
+// that the copy is kept. A notification is allowed, since it does not replace its message.
+func (c Config) checkMoves(destinations []broker.Destination, read []string) error {
+	var errs []error
+	for _, d := range destinations {
+		if d.Moves && !slices.Contains(read, d.Topic) && !matchesAny(c.AllowUnconfirmedMoves, d.Topic) && !matchesAny(c.AllowNoSubscribers, d.Topic) {
+			errs = append(errs, fmt.Errorf("a move to %q can lose the message, because an MQTT broker confirms a write whether or not a session keeps it; "+
+				"move it .Via a broker that stores messages, such as Kafka or RabbitMQ, or accept that by listing the topic in AllowUnconfirmedMoves", d.Topic))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 // checkName checks a part of a client id or of a shared subscription's name.
 func checkName(what, name string) error {
 	if name == "" || len(name) > maxName || !carries(name) || strings.ContainsAny(name, "/+#") {

@@ -27,6 +27,7 @@ type window struct {
 	size        int
 	maxSize     int   // above size, if that is only the least that the broker sends
 	waitsForAll bool  // it sends more only once all are acknowledged
+	idsCountUp  bool  // it gave the probes consecutive packet ids
 	unmeasured  error // why it is assumed; nil if it is known
 }
 
@@ -62,6 +63,7 @@ func (b *Broker) findWindow(ctx context.Context, sources []string) (w window, er
 	err = queue.Start(ctx, func(ctx context.Context) error {
 		err := b.withProbe(ctx, sources, func(ctx context.Context, p *probe) (err error) {
 			w, err = p.measure(ctx, asked)
+			w.idsCountUp = p.ids.countsUp()
 			return err
 		})
 		if err == nil {

@@ -78,6 +78,7 @@ func (p publisher) Publish(ctx context.Context, messages []broker.Message, errs 
 		fill(errs, err)
 		return
 	}
+	messages = p.w.b.memberTopics.route(messages)
 	o.publish(ctx, messages, errs)
 	if len(messages) == 1 && mayHaveOffended(errs[0]) {
 		errs[0] = p.tryAlone(ctx, messages)

@@ -93,16 +93,12 @@ func TestMembersShareAGroupsMessagesAndOneCanRetire(t *testing.T) {
 
 	second := s.run(s.open(mqtt.Config{Member: "1", Retire: true}), nil)
 	second.Await(10, consumer.Handled)
+	second.Await(1, consumer.Retired)
 	require.NoError(t, second.Stop())
 	s.send(all[20:]...)
 	first.Await(30, consumer.Handled)
 	audit.Await(40, consumer.Handled)
 	assert.ElementsMatch(t, all, mqtttest.Values(slices.Concat(first.Calls(), second.Calls())))
-
-	require.NoError(t, first.Stop())
-	mqtttest.Keep(t, s.b, s.source)
-	s.send("alone again")
-	assert.Equal(t, []string{"alone again"}, s.left(s.source))
 }
 
 func TestAProcessThatIsTakenOverStops(t *testing.T) {

@@ -90,15 +90,17 @@ func ownScene(t *testing.T, distance int, args ...string) (s *scene, script func
 	return sceneAt(t, "127.0.0.1:"+port), script
 }
 
-func (s *scene) open(cfg mqtt.Config) *mqtt.Broker {
-	cfg.URL = s.addr
+func (s *scene) open(cfg mqtt.Config) *mqtt.Broker { return s.openAt(s.addr, cfg) }
+
+// openAt accepts a move to any topic, as the tests read their dead letters from MQTT.
+func (s *scene) openAt(addr string, cfg mqtt.Config) *mqtt.Broker {
+	cfg.URL, cfg.AllowUnconfirmedMoves = addr, []string{"#"}
 	return mqtttest.Open(s.t, cfg)
 }
 
 func (s *scene) relayed(cfg mqtt.Config) (*mqtt.Broker, *relay.Relay) {
 	link := relay.Start(s.t, s.addr)
-	cfg.URL = link.Addr()
-	return mqtttest.Open(s.t, cfg), link
+	return s.openAt(link.Addr(), cfg), link
 }
 
 type handler = func(context.Context, broker.Message) error

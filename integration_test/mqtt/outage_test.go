@@ -129,17 +129,20 @@ func TestASessionThatTheBrokerForgotIsReportedAndMadeAnew(t *testing.T) {
 }
 
 // The figures in docs/mqtt.md.
-func TestWhatMosquittoDropsAtItsDefaultQueueLimit(t *testing.T) {
+func TestWhatMosquittoDropsAtItsDefaultQueueLimitIsReported(t *testing.T) {
 	s, _ := ownScene(t, 16, "--set", "max_queued_messages 1000")
-	kept := func(r *mqtttest.Running, least int) int {
+	kept := func(r *mqtttest.Running, least, dropped int) int {
 		r.Await(least, consumer.Handled)
 		s.send("last")
 		r.Until("the marker comes", func() bool { return slices.Contains(mqtttest.Values(r.Calls()), "last") })
+		r.Await(1, consumer.MessagesLost)
 		require.NoError(t, r.Stop())
+		require.Len(t, r.Events(consumer.MessagesLost), 1)
+		assert.Equal(t, dropped, r.Events(consumer.MessagesLost)[0].Count)
 		return len(r.Calls()) - 1
 	}
 	s.send(mqtttest.Numbers(1500)...)
-	assert.Equal(t, 1000, kept(s.run(s.b, nil), 1000), "while the consumer is away")
+	assert.Equal(t, 1000, kept(s.run(s.b, nil), 1000, 500), "while the consumer is away")
 
 	for window, want := range map[int]int{20: 1040, 0: 21_000} {
 		release := make(chan struct{})
@@ -150,7 +153,7 @@ func TestWhatMosquittoDropsAtItsDefaultQueueLimit(t *testing.T) {
 		r.Await(1, consumer.Assigned)
 		s.send(mqtttest.Numbers(want + 500)...)
 		close(release)
-		assert.Equal(t, want, kept(r, want), "while it is stuck")
+		assert.Equal(t, want, kept(r, want, 500), "while it is stuck")
 	}
 }
 

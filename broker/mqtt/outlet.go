@@ -33,6 +33,7 @@ type outlet struct {
 	conn     *mqttconn.Conn
 	free     chan uint16 // packet ids, as many as the broker's window
 	patience time.Duration
+	expiry   *uint32 // of each message, in seconds; nil for none
 
 	mu      sync.Mutex
 	waiting map[uint16]unconfirmed
@@ -131,6 +132,7 @@ func (o *outlet) encode(buf *bytes.Buffer, m broker.Message) (idAt int, err erro
 	if err != nil {
 		return 0, err
 	}
+	p.Properties.MessageExpiry = o.expiry
 	buf.Reset()
 	if _, err := p.WriteTo(buf); err != nil || buf.Len() > o.conn.MaxPacket { // only its size can fail it
 		return 0, fmt.Errorf("%w: with its headers the message takes more than the limit of %d bytes", broker.ErrTooLarge, o.conn.MaxPacket)

@@ -84,6 +84,7 @@ func (p *probe) run(ctx context.Context, b *Broker, use func(context.Context, *p
 		return err
 	}
 	defer p.outlet.close()
+	p.outlet.expiry = new(uint32(2 * probeTimeout / time.Second)) // in the session of a # subscriber that is away
 	return use(ctx, p)
 }
 

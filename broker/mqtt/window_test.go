@@ -85,6 +85,7 @@ func TestAProbeLeavesNoSessionAndReachesNoHandler(t *testing.T) {
 				receives: func(c *mochi.Client, p *packets.Packet) error {
 					if strings.Contains(p.TopicName, "mulligan/probe/") {
 						probes.Add(1)
+						assert.Positive(t, p.Properties.MessageExpiryInterval)
 					}
 					if p.FixedHeader.Type == packets.Subscribe && strings.HasSuffix(p.Filters[0].Filter, "/x") {
 						assert.Zero(t, c.Properties.Props.SessionExpiryInterval)

@@ -138,11 +138,3 @@ func TestNoLossIsReportedWhereThereIsNone(t *testing.T) {
 		assert.Empty(t, append(first.Events(consumer.MessagesLost), r.Events(consumer.MessagesLost)...))
 	})
 }
-
-func onEachBroker(t *testing.T, test func(*testing.T, *scene)) {
-	t.Helper()
-	t.Parallel()
-	for name, open := range map[string]func(*testing.T) *scene{"Mosquitto": newScene, "HiveMQ": hiveScene, "RabbitMQ": rabbitScene} {
-		t.Run(name, func(t *testing.T) { test(t, open(t)) })
-	}
-}

@@ -195,6 +195,7 @@ func TestOnlyAGapInIDsThatCountUpIsALoss(t *testing.T) {
 		"the wrap":                  {[]ids{{from: 65_000, to: 65_535}, {from: 1, to: 9}}, nil},
 		"a gap among redeliveries":  {[]ids{{1, 1000, true}, {1501, 1600, true}, {1601, 1700, false}}, nil},
 		"the lowest free id":        {[]ids{{from: 1, to: 3}, {from: 51, to: 60}, {from: 4, to: 50}, {from: 101, to: 102}}, nil},
+		"ids that never counted up": {[]ids{{from: 1, to: 3}, {from: 51, to: 60}}, nil},
 		"an id that comes late":     {[]ids{{from: 1, to: 1000}, {from: 1002, to: 1002}, {from: 1001, to: 1001}, {from: 1003, to: 1004}}, nil},
 		"a count that starts again": {[]ids{{from: 40_000, to: 41_000}, {from: 1, to: 5}, {from: 9, to: 10}}, nil},
 	} {

@@ -85,7 +85,7 @@ func TestAStartSendsNoProbeBehindWaitingCopiesAndNoHandlerGetsOne(t *testing.T) 
 		assert.Len(t, r.Calls(), 60)
 
 		watcher := s.watch(topic)
-		r = joined(s.run(s.b, failing, policy))
+		joined(s.run(s.b, failing, policy))
 		mqtttest.Send(t, s.b, topic, "last")
 		assert.Equal(t, "last", string((<-watcher).Payload))
 		otherGroup.Await(1, consumer.Handled)

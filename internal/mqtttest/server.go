@@ -90,7 +90,7 @@ func (h *inOrder) OnPacketEncode(c *mochi.Client, p packets.Packet) packets.Pack
 	return p
 }
 
-// oneAtATime lets no write or connection overtake a message that is confirmed. By
+// oneAtATime lets no packet overtake a message that is confirmed. By
 // itself the server confirms a message before it stores it.
 type oneAtATime struct {
 	mochi.HookBase
@@ -99,7 +99,7 @@ type oneAtATime struct {
 }
 
 func (*oneAtATime) Provides(b byte) bool {
-	return b == mochi.OnPublish || b == mochi.OnPacketProcessed || b == mochi.OnConnect
+	return b == mochi.OnPublish || b == mochi.OnPacketProcessed || b == mochi.OnPacketRead
 }
 
 func (h *oneAtATime) OnPublish(c *mochi.Client, p packets.Packet) (packets.Packet, error) {
@@ -114,8 +114,10 @@ func (h *oneAtATime) OnPacketProcessed(c *mochi.Client, _ packets.Packet, _ erro
 	}
 }
 
-func (h *oneAtATime) OnConnect(*mochi.Client, packets.Packet) error {
+// OnPacketRead also keeps a subscriber's answer from meeting the write that it answers,
+// which can deadlock the server.
+func (h *oneAtATime) OnPacketRead(_ *mochi.Client, p packets.Packet) (packets.Packet, error) {
 	h.turn.Lock()
 	defer h.turn.Unlock()
-	return nil
+	return p, nil
 }

@@ -5,7 +5,8 @@
 //
 // A topic is a classic or a quorum queue, which its consumers share whatever their
 // group. A message is acknowledged once it is settled, and only on the channel
-// that delivered it. Each write is persistent, mandatory and confirmed.
+// that delivered it. Each write is persistent, mandatory and confirmed. A set-up that
+// is known to drop messages is refused at start.
 //
 // It speaks through rabbitmq/amqp091-go, with that library's recovery off: it
 // would send an old delivery's tag on a new channel.
@@ -36,8 +37,7 @@ type Broker struct {
 
 	likeStream sync.Map // the routes where a write has failed as it would at a stream
 
-	mu      sync.Mutex
-	longest map[string]time.Duration // rung that is declared, by retry queue
+	ladders *ladders
 }
 
 var _ broker.Broker = (*Broker)(nil)
@@ -49,7 +49,7 @@ func New(cfg Config) (*Broker, error) {
 	if err = errors.Join(err, cfg.check()); err != nil {
 		return nil, fmt.Errorf("amqp.Config: %w", err)
 	}
-	b := &Broker{cfg: cfg, nodes: nodes, longest: make(map[string]time.Duration)}
+	b := &Broker{cfg: cfg, nodes: nodes, ladders: newLadders()}
 	b.open, b.close = context.WithCancel(context.Background())
 	return b, nil
 }
@@ -67,23 +67,32 @@ func (b *Broker) System() string { return system }
 // DrainLimit implements [broker.Broker].
 func (b *Broker) DrainLimit() time.Duration { return 0 }
 
-// Prepare implements [broker.Broker].
+// Prepare implements [broker.Broker]. Like Subscribe, it refuses a destination of moves
+// that would drop them; see [Config.AllowLossyQueues].
 func (b *Broker) Prepare(ctx context.Context, destinations []broker.Destination) error {
-	return b.prepare(ctx, broker.Request{Destinations: destinations})
+	_, err := b.prepare(ctx, broker.Request{Destinations: destinations})
+	return err
 }
 
 // Subscribe implements [broker.Broker].
 func (b *Broker) Subscribe(ctx context.Context, req broker.Request) (broker.Subscription, error) {
-	if err := b.prepare(ctx, req); err != nil {
+	plan, err := b.prepare(ctx, req)
+	if err != nil {
 		return nil, err
 	}
-	return queue.Subscribe(ctx, req, queue.Protocol[uint64]{
+	stop := keepAlive{b, plan.waitQueues, firstNotify(req.Notify)}.start()
+	sub, err := queue.Subscribe(ctx, req, queue.Protocol[uint64]{
 		System: system,
 		Window: b.cfg.Prefetch,
 		Connect: func(ctx context.Context, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {
-			return b.link(ctx, req, in)
+			return b.link(ctx, req, plan.limits, in)
 		},
 	})
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	return subscription{sub, stop}, nil
 }
 
 // NewWriter implements [broker.Broker].

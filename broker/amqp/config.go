@@ -47,12 +47,21 @@ type Config struct {
 	// whether running, waiting or in line. Default 256.
 	Prefetch int
 
-	// DeliveryLimit is the lowest delivery limit among the quorum queues that are
-	// read. Such a queue drops a message that was delivered more often, and each
-	// restart counts against all that were prefetched. So a message that has used
-	// three quarters of the limit is published anew, to the back of its queue.
-	// Default 20, as RabbitMQ's; [NoDeliveryLimit] turns that off.
+	// DeliveryLimit is the lowest delivery limit that a policy, or RabbitMQ's default
+	// of 20, gives the quorum queues that are read. Such a queue drops a message that
+	// was given back more often, and each restart gives back all that were prefetched.
+	// So a message that has used three quarters of the limit is published again, to
+	// the back of its queue; [NoDeliveryLimit] turns that off.
+	//
+	// A queue's own x-delivery-limit is read from the broker, and counts if it is lower.
+	// A policy cannot be read. So by default, in a quorum queue that shows no such
+	// argument, a message is published again once it was given back three times.
 	DeliveryLimit int
+
+	// AllowLossyQueues lists the destinations of moves that are used unchecked. Any
+	// other is refused at start if it is not durable, is auto-delete, or has a TTL, an
+	// expiry or a length limit that drops, and gets a warning if that cannot be told.
+	AllowLossyQueues []string
 
 	// KeyHeader is the header that holds a message's key. Without that header,
 	// the key is the routing key. Default [broker.HeaderKey].
@@ -76,10 +85,10 @@ const maxName = math.MaxUint8
 func (c Config) withDefaults() Config {
 	c.ClientID = cmp.Or(c.ClientID, "mulligan")
 	c.Prefetch = cmp.Or(c.Prefetch, 256)
-	c.DeliveryLimit = cmp.Or(c.DeliveryLimit, 20)
 	c.KeyHeader = cmp.Or(c.KeyHeader, broker.HeaderKey)
 	c.Heartbeat = cmp.Or(c.Heartbeat, 10*time.Second)
 	c.Targets = maps.Clone(c.Targets)
+	c.AllowLossyQueues = slices.Clone(c.AllowLossyQueues)
 	return c
 }
 

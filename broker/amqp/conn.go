@@ -32,6 +32,8 @@ type conn struct {
 	*amqp091.Connection
 	socket  *socket
 	release func() bool
+
+	unsaved bool // a queue is so new that it may not be on disk
 }
 
 // socket closes at the first failed read. The client would first wait for a write

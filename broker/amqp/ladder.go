@@ -1,9 +1,9 @@
 package amqp
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -42,39 +42,48 @@ func rungFor(wait, longest time.Duration) (fits time.Duration) {
 	return fits
 }
 
-// prepareLadder declares the rungs that d's waits can reach.
-func (b *Broker) prepareLadder(c *conn, d broker.Destination) error {
-	if !d.Retry {
-		return nil
-	}
-	longest := highestRung
-	if d.Wait > 0 { // else it is unknown
-		longest = rungFor(d.Wait, highestRung)
-	}
-	for rung := lowestRung; rung <= longest; rung *= rungFactor {
-		name := rungName(d.Topic, rung)
-		err := c.declare(name, amqp091.Table{
-			amqp091.QueueTypeArg:        amqp091.QueueTypeQuorum,
-			amqp091.QueueMessageTTLArg:  rung.Milliseconds(),
-			"x-dead-letter-exchange":    "",
-			"x-dead-letter-routing-key": d.Topic,
-			// Without these two, a message may be lost on its way to the retry queue.
-			"x-dead-letter-strategy": "at-least-once",
-			amqp091.QueueOverflowArg: amqp091.QueueOverflowRejectPublish,
-		})
-		if code(err) == amqp091.AccessRefused {
-			if _, missing := c.ready(name); missing == nil { // someone with the right has made it
-				continue
-			}
+// ladders is the wait queues that copies may be sent to. It is safe for concurrent use.
+type ladders struct {
+	mu      sync.Mutex
+	longest map[string]time.Duration // rung that is declared, by retry queue
+	missing map[string]bool          // by the name of the rung
+}
+
+func newLadders() *ladders {
+	return &ladders{longest: make(map[string]time.Duration), missing: make(map[string]bool)}
+}
+
+func (l *ladders) extend(retry string, longest time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.longest[retry] = max(l.longest[retry], longest)
+}
+
+// setMissing reports whether that is a change.
+func (l *ladders) setMissing(name string, missing bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	changed := l.missing[name] != missing
+	l.missing[name] = missing
+	return changed
+}
+
+func (l *ladders) isMissing(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.missing[name]
+}
+
+// choose returns the name of the highest rung that fits a wait, or "".
+func (l *ladders) choose(retry string, wait time.Duration) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for rung := rungFor(wait, l.longest[retry]); rung >= lowestRung; rung /= rungFactor {
+		if name := rungName(retry, rung); !l.missing[name] {
+			return name
 		}
-		if err != nil {
-			return fmt.Errorf("RetryAfter needs wait queues for %q: %w", d.Topic, err)
-		}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.longest[d.Topic] = max(b.longest[d.Topic], longest)
-	return nil
+	return ""
 }
 
 // parking returns the rung where m is to wait, or "" if it belongs in its topic.
@@ -82,13 +91,7 @@ func (b *Broker) parking(m *broker.Message) string {
 	if !moveheader.MayBeAddressed(m) || !m.Moved() {
 		return ""
 	}
-	b.mu.Lock()
-	longest := b.longest[m.Topic]
-	b.mu.Unlock()
-	if rung := rungFor(time.Until(moveheader.AddressOf(m).Due), longest); rung > 0 {
-		return rungName(m.Topic, rung)
-	}
-	return ""
+	return b.ladders.choose(m.Topic, time.Until(moveheader.AddressOf(m).Due))
 }
 
 // limitWait puts the times of a retry copy on our clock, in m and in the delivery

@@ -23,13 +23,12 @@ func TestTheLadderCoversAnyWaitInFewHops(t *testing.T) {
 }
 
 func TestAMessageIsRenewedBeforeItsLimit(t *testing.T) {
-	after := func(count int64) *amqp091.Delivery {
-		return &amqp091.Delivery{Redelivered: true, Headers: amqp091.Table{wireDeliveryCount: count}}
+	for limit, at := range map[int64]int64{1: 1, 2: 1, 3: 2, 20: 15} {
+		assert.False(t, deliveryLimit{count: limit}.near(at-1))
+		assert.True(t, deliveryLimit{count: limit}.near(at))
 	}
-	for limit, at := range map[int]int64{1: 1, 2: 1, 3: 2, 20: 15} {
-		assert.False(t, worn(after(at-1), limit))
-		assert.True(t, worn(after(at), limit))
-	}
-	assert.False(t, worn(after(1000), NoDeliveryLimit))
-	assert.False(t, worn(&amqp091.Delivery{Headers: after(19).Headers}, 20), "a publisher copied the header")
+	assert.False(t, unlimited.near(noLimit))
+	counted := amqp091.Table{wireDeliveryCount: int64(19)}
+	assert.EqualValues(t, 19, deliveryCount(&amqp091.Delivery{Redelivered: true, Headers: counted}))
+	assert.Zero(t, deliveryCount(&amqp091.Delivery{Headers: counted}), "a publisher copied the header")
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,17 +20,22 @@ const (
 	// patience is how long the broker may take to start or to end a link.
 	patience = 10 * time.Second
 
+	// renewalLead is how long a new link keeps all handlers waiting while it renews the
+	// first messages of its queues.
+	renewalLead = 2 * time.Second
+
 	consumerTag = "mulligan"
 )
 
 // link is a connection that reads, with a channel for each claim. Its tags are
 // those of the deliveries.
 type link struct {
-	b     *Broker
-	req   broker.Request
-	in    *queue.Inbox[uint64]
-	conn  *conn
-	feeds []*feed
+	b      *Broker
+	group  string
+	notify func(broker.Notice)
+	in     *queue.Inbox[uint64]
+	conn   *conn
+	feeds  []*feed
 
 	live  context.Context // until it is closed
 	end   context.CancelFunc
@@ -38,32 +45,47 @@ type link struct {
 // feed is the channel of one claim.
 type feed struct {
 	*link
-	claim int
-	queue string
-	ch    *amqp091.Channel
+	claim   int
+	queue   string
+	limit   deliveryLimit
+	ch      *amqp091.Channel
+	acks    *acks
+	flowing chan struct{} // closed when the first message goes to the inbox
 
-	asking sync.Mutex // a channel takes one request at a time
-	acks   *acks
+	asking    sync.Mutex // a channel takes one request at a time; it also guards these
+	consumer  string     // the tag, or "" if there is none
+	consumers int        // so far
+	closing   bool
 
 	// Owned by the pump.
-	detours  *publisher
-	spared   time.Time // until when no detour is tried
-	saidSkew bool
+	deliveries            <-chan amqp091.Delivery
+	publisher             *publisher
+	parkAfter             time.Time
+	pushed, paused        bool
+	saidSkew, saidAssumed bool
 }
 
-func (b *Broker) link(ctx context.Context, req broker.Request, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {
+func (b *Broker) link(ctx context.Context, req broker.Request, limits map[string]deliveryLimit, in *queue.Inbox[uint64]) (queue.Link[uint64], error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if i := slices.IndexFunc(in.Claims(), func(c broker.Claim) bool { return limits[c.Topic] != unlimited }); i >= 0 {
+		name := in.Claims()[i].Topic
+		if err := b.proveRenewal(ctx, name, limits[name]); err != nil {
+			return nil, err
+		}
+	}
 	c, err := b.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{b: b, req: req, in: in, conn: c}
+	l := &link{b: b, group: req.Group, notify: firstNotify(req.Notify), in: in, conn: c}
 	l.live, l.end = context.WithCancel(b.open)
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	defer c.during(ctx)()
+	lead, endLead := context.WithTimeout(ctx, renewalLead)
+	defer endLead()
 	for claim, of := range in.Claims() {
-		f := &feed{link: l, claim: claim, queue: of.Topic}
-		if err := f.start(); err != nil {
+		f := &feed{link: l, claim: claim, queue: of.Topic, limit: limits[of.Topic], flowing: make(chan struct{})}
+		if err := f.start(lead); err != nil {
 			_ = l.Close(ctx) // err says more
 			return nil, fmt.Errorf("read queue %q: %w", f.queue, err)
 		}
@@ -72,36 +94,70 @@ func (b *Broker) link(ctx context.Context, req broker.Request, in *queue.Inbox[u
 	return l, nil
 }
 
-func (f *feed) start() (err error) {
+// start returns once the messages at the head of the queue are renewed, or lead has
+// ended. Until then a handler of another queue could end the process.
+func (f *feed) start(lead context.Context) (err error) {
+	backlog := 0
+	if f.limit != unlimited {
+		backlog, _ = f.conn.ready(f.queue) // if it fails, so does consume
+	}
 	if f.ch, err = f.conn.Channel(); err != nil {
 		return err
 	}
 	f.acks = newAcks(f.ch.Ack, f.b.cfg.Prefetch)
 	closed := f.ch.NotifyClose(make(chan *amqp091.Error, 1))
-	deliveries, err := consumeQueue(f.ch, f.queue, f.b.cfg.Prefetch)
-	if err != nil {
+	if err := f.consume(f.b.cfg.Prefetch); err != nil {
 		return err
 	}
 	f.pumps.Go(func() {
-		f.pump(deliveries)
+		f.pump()
 		why := errors.New("the broker cancelled the consumer: the queue was deleted, its node is down, or a message was held too long")
 		if f.ch.IsClosed() {
 			why = reasonOf(closed)
 		}
 		f.in.Fail(fmt.Errorf("read queue %q: %w", f.queue, why))
 	})
+	if backlog > 0 {
+		select {
+		case <-f.flowing:
+		case <-lead.Done():
+		}
+	}
 	return nil
 }
 
+// consume starts a consumer. Its tag is new, because a quorum queue remembers a
+// cancelled one for as long as it has unacknowledged messages.
+func (f *feed) consume(prefetch int) error {
+	tag := consumerTag
+	if f.consumers++; f.consumers > 1 {
+		tag += "-" + strconv.Itoa(f.consumers)
+	}
+	deliveries, err := consumeQueue(f.ch, f.queue, tag, prefetch)
+	if err == nil {
+		f.deliveries, f.consumer = deliveries, tag
+	}
+	return err
+}
+
+func (f *feed) cancel() {
+	if f.consumer != "" {
+		_ = f.ch.Cancel(f.consumer, false) // if it fails, the channel has ended
+		f.consumer = ""
+	}
+}
+
+var errStreamSource = errors.New("it is a stream, and only classic and quorum queues can be consumed")
+
 // consumeQueue refuses a stream, which would start at its end after each reconnect.
-func consumeQueue(ch *amqp091.Channel, name string, prefetch int) (<-chan amqp091.Delivery, error) {
+func consumeQueue(ch *amqp091.Channel, name, tag string, prefetch int) (<-chan amqp091.Delivery, error) {
 	if err := ch.Qos(prefetch, 0, false); err != nil {
 		return nil, err
 	}
 	// This is the default priority, and a stream takes none.
-	deliveries, err := ch.Consume(name, consumerTag, false, false, false, false, amqp091.Table{"x-priority": int32(0)})
+	deliveries, err := ch.Consume(name, tag, false, false, false, false, amqp091.Table{"x-priority": int32(0)})
 	if code(err) == amqp091.PreconditionFailed && strings.Contains(err.Error(), "x-priority") {
-		return nil, queue.Final(errors.New("it is a stream, and only classic and quorum queues can be consumed"))
+		return nil, queue.Final(errStreamSource)
 	}
 	return deliveries, judge(err)
 }
@@ -155,9 +211,9 @@ func (l *link) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, l.end)()
 	for _, f := range l.feeds {
 		f.asking.Lock()
-		// If these fail, the channel has ended.
-		_, _ = f.acks.flush()
-		_ = f.ch.Cancel(consumerTag, false)
+		_, _ = f.acks.flush() // if it fails, the channel has ended
+		f.closing = true
+		f.cancel()
 		f.asking.Unlock()
 	}
 	l.pumps.Wait()

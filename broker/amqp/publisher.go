@@ -136,7 +136,7 @@ func (p *publisher) watch(ctx context.Context, giveUp context.CancelCauseFunc) {
 			}
 		}
 		if timeout.Reset(confirmTimeout); block.Active {
-			p.blocked(fmt.Errorf("the broker holds back all writes: %s", block.Reason))
+			p.blocked(fmt.Errorf("%w: %s", errBlocked, block.Reason))
 		}
 	}
 }

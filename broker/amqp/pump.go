@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-	// A detour that is not confirmed in detourTimeout is given up, and no other is
-	// tried for detourPause.
-	detourTimeout = 5 * time.Second
-	detourPause   = 30 * time.Second
+	// Parking that is not confirmed in parkTimeout is given up, and is not tried again
+	// for parkPause.
+	parkTimeout = 5 * time.Second
+	parkPause   = 30 * time.Second
 
 	// gatherTime is how long a batch waits for a further delivery.
 	gatherTime = 2 * time.Millisecond
@@ -25,29 +26,45 @@ const (
 type arrival struct {
 	message broker.Message
 	tag     uint64
+	count   int64 // how often it was given back before
 
-	// detour is set if it goes back to the broker instead: to a wait queue, or to
-	// the back of its own with a fresh delivery count.
-	detour *outgoing
+	// These are set if it goes back to the broker instead: to a wait queue, or else to
+	// the back of its own queue with a fresh delivery count.
+	parking, renewal *outgoing
 }
 
-// pump passes deliveries on until there are no more. Nothing passes a detour that
-// is under way, so no cumulative acknowledgement can cover one, and no handler can
-// end the process before it is safe.
-func (f *feed) pump(deliveries <-chan amqp091.Delivery) {
+// pump passes deliveries on until there are no more. Nothing passes a message that
+// is going back to the broker, so no cumulative acknowledgement can cover one, and no
+// later message's handler can end the process before it is safe.
+func (f *feed) pump() {
 	defer f.hangUp()
-	for d := range deliveries {
+	for {
+		d, open := <-f.deliveries
+		if !open {
+			return
+		}
 		first := f.receive(&d)
-		if first.detour == nil {
-			f.in.Push(f.claim, first.message, first.tag)
+		if first.parking == nil && first.renewal == nil {
+			f.push(&first)
 			continue
 		}
-		batch := []arrival{first}
-		gather(deliveries, gatherTime, f.b.cfg.Prefetch-1, func(d *amqp091.Delivery) {
-			batch = append(batch, f.receive(d))
-		})
-		f.divert(batch)
+		batch := f.gather([]arrival{first}, gatherTime, f.b.cfg.Prefetch-1)
+		batch, done := f.renew(f.park(batch))
+		if !done {
+			return
+		}
+		for i := range batch {
+			f.push(&batch[i])
+		}
 	}
+}
+
+func (f *feed) push(a *arrival) {
+	if !f.pushed {
+		f.pushed = true
+		close(f.flowing)
+	}
+	f.in.Push(f.claim, a.message, a.tag)
 }
 
 // gather takes up to limit deliveries, for as long as it may wait in all.
@@ -67,96 +84,103 @@ func gather(deliveries <-chan amqp091.Delivery, wait time.Duration, limit int, e
 	}
 }
 
+func (f *feed) gather(batch []arrival, wait time.Duration, limit int) []arrival {
+	gather(f.deliveries, wait, limit, func(d *amqp091.Delivery) { batch = append(batch, f.receive(d)) })
+	return batch
+}
+
 func (f *feed) receive(d *amqp091.Delivery) arrival {
-	a := arrival{message: decode(d, f.queue, f.b.cfg.KeyHeader), tag: d.DeliveryTag}
-	if skew := limitWait(&a.message, d); skew != nil && !f.saidSkew && f.req.Notify != nil {
+	a := arrival{message: decode(d, f.queue, f.b.cfg.KeyHeader), tag: d.DeliveryTag, count: deliveryCount(d)}
+	if skew := limitWait(&a.message, d); skew != nil && !f.saidSkew {
 		f.saidSkew = true
-		f.req.Notify(broker.Notice{Kind: broker.ClockSkew, Topic: f.queue, Err: skew})
+		f.notify(broker.Notice{Kind: broker.ClockSkew, Topic: f.queue, Err: skew})
 	}
 	if rung := f.b.parking(&a.message); rung != "" {
-		a.detour = new(again(d, rung, f.queue, f.b.cfg.KeyHeader))
-		keep(a.detour.Headers, riskedByWaiting)
-	} else if worn(d, f.b.cfg.DeliveryLimit) {
-		a.detour = new(again(d, f.queue, f.queue, f.b.cfg.KeyHeader))
+		a.parking = new(again(d, rung, f.queue, f.b.cfg.KeyHeader))
+		keep(a.parking.Headers, riskedByWaiting)
 	}
-	readdress(&a.message, f.req.Group)
+	if f.limit.near(a.count) {
+		a.renewal = new(again(d, f.queue, f.queue, f.b.cfg.KeyHeader))
+	}
+	readdress(&a.message, f.group)
 	return a
 }
 
-// worn reports whether d has used three quarters of the delivery limit. The rest
-// is for the sessions that end before its renewal is confirmed.
-func worn(d *amqp091.Delivery, limit int) bool {
-	if !d.Redelivered || limit == NoDeliveryLimit {
-		return false
+// park sends the copies that are not due to their wait queues, and returns what is
+// left of batch. The consumer can also hold a copy until it is due.
+func (f *feed) park(batch []arrival) []arrival {
+	if time.Now().Before(f.parkAfter) {
+		return batch
 	}
-	count, _ := d.Headers[wireDeliveryCount].(int64)
-	return count >= int64(max(1, limit-max(1, limit/4)))
-}
-
-// divert acknowledges each arrival whose detour the broker confirms. All others go
-// to the consumer, which can also hold a copy until it is due.
-func (f *feed) divert(batch []arrival) {
-	var round []outgoing
-	for _, a := range batch {
-		if a.detour != nil {
-			round = append(round, *a.detour)
-		}
-	}
-	errs := f.send(round)
-	for _, a := range batch {
-		if a.detour != nil {
-			err := errs[0]
-			if errs = errs[1:]; err == nil {
-				_ = f.ch.Ack(a.tag, false) // if it fails, the channel has ended
-				continue
-			}
-		}
-		f.in.Push(f.claim, a.message, a.tag)
-	}
-}
-
-func (f *feed) send(round []outgoing) []error {
-	errs := make([]error, len(round))
-	fail := func(err error) []error {
-		for i := range errs {
-			errs[i] = err
-		}
-		return errs
-	}
-	if time.Now().Before(f.spared) {
-		return fail(errNacked)
-	}
-	ctx, cancel := context.WithTimeoutCause(f.live, detourTimeout, fmt.Errorf("the broker confirmed nothing for %v", detourTimeout))
+	ctx, cancel := context.WithTimeoutCause(f.live, parkTimeout, fmt.Errorf("the broker confirmed nothing for %v", parkTimeout))
 	defer cancel()
-	if f.detours != nil && f.detours.conn.IsClosed() {
+	left, errs := f.sendBack(ctx, batch, func(a *arrival) *outgoing { return a.parking })
+	if err := cmp.Or(errs...); err != nil && f.live.Err() == nil {
+		f.parkAfter = time.Now().Add(parkPause)
+		f.warn(fmt.Errorf("a copy stays unacknowledged until it is due, because no wait queue took it: %w", err))
+	}
+	return left
+}
+
+// sendBack publishes what pick returns for each arrival, unless that is nil, and
+// acknowledges those that the broker confirms. It returns all others, each with its error.
+func (f *feed) sendBack(ctx context.Context, batch []arrival, pick func(*arrival) *outgoing) (left []arrival, errs []error) {
+	var round []outgoing
+	for i := range batch {
+		if o := pick(&batch[i]); o != nil {
+			round = append(round, *o)
+		}
+	}
+	outcomes := f.send(ctx, round)
+	var through uint64
+	for i, a := range batch {
+		var err error
+		picked := pick(&batch[i]) != nil
+		if picked {
+			err, outcomes = outcomes[0], outcomes[1:]
+		}
+		switch {
+		case !picked || err != nil:
+			left, errs = append(left, a), append(errs, err)
+		case len(left) == 0 && !f.pushed:
+			// A quorum queue puts off a flood of single acknowledgements, and forgets
+			// them if the channel closes first.
+			through = a.tag
+		default:
+			_ = f.ch.Ack(a.tag, false) // if it fails, the channel has ended
+		}
+	}
+	if through > 0 {
+		_ = f.ch.Ack(through, true)
+	}
+	return left, errs
+}
+
+func (f *feed) send(ctx context.Context, round []outgoing) []error {
+	if len(round) == 0 {
+		return nil
+	}
+	if f.publisher != nil && f.publisher.conn.IsClosed() {
 		f.hangUp()
 	}
-	var err error
-	if f.detours == nil {
-		f.detours, err = f.b.publisher(ctx, f.report)
+	if f.publisher == nil {
+		var err error
+		if f.publisher, err = f.b.publisher(ctx, f.warn); err != nil {
+			return slices.Repeat([]error{err}, len(round))
+		}
 	}
-	if err != nil {
-		fail(err)
-	} else {
-		f.detours.send(ctx, round, errs)
-	}
-	if err = cmp.Or(errs...); err != nil && f.live.Err() == nil {
-		f.spared = time.Now().Add(detourPause)
-		f.report(err)
-	}
+	errs := make([]error, len(round))
+	f.publisher.send(ctx, round, errs)
 	return errs
 }
 
-func (f *feed) report(err error) {
-	if f.req.Notify != nil {
-		f.req.Notify(broker.Notice{Kind: broker.WriteFailed, Topic: f.queue, Err: fmt.Errorf(
-			"%s: a message of %q stays unacknowledged, and was not parked until it is due or renewed before its delivery limit: %w", system, f.queue, err)})
-	}
+func (f *feed) warn(err error) {
+	f.notify(broker.Notice{Kind: broker.WriteFailed, Topic: f.queue, Err: named(fmt.Errorf("queue %q: %w", f.queue, err))})
 }
 
 func (f *feed) hangUp() {
-	if f.detours != nil {
-		f.detours.Close()
-		f.detours = nil
+	if f.publisher != nil {
+		f.publisher.Close()
+		f.publisher = nil
 	}
 }

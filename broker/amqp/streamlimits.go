@@ -2,7 +2,6 @@ package amqp
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"time"
 
@@ -13,54 +12,24 @@ import (
 
 func (c *conn) checkJournalLimits(journal, about string) error {
 	const remedy = "so it would forget what was done; move its messages to a stream with no limit, and name that as the journal"
-	args, _, err := c.streamArguments(journal)
+	own, err := c.settings(journal, amqp091.QueueTypeStream)
 	if err != nil {
 		return err
 	}
-	if _, limited := args[amqp091.StreamMaxLenBytesArg]; limited {
+	if own.has(amqp091.StreamMaxLenBytesArg) {
 		return queue.Final(fmt.Errorf("the journal %q has %s, %s", journal, amqp091.StreamMaxLenBytesArg, remedy))
 	}
-	if maxAge(args) == 0 {
+	if maxAge(own.args) == 0 {
 		return nil
 	}
 	if is, err := c.isStream(about); !is {
 		return err
 	}
-	letters, complete, err := c.streamArguments(about)
-	if maxAge(letters) > maxAge(args) || maxAge(letters) == 0 && complete {
+	letters, err := c.settings(about, amqp091.QueueTypeStream)
+	if err == nil && (maxAge(letters.args) > maxAge(own.args) || maxAge(letters.args) == 0 && letters.incomplete == nil) {
 		return queue.Final(fmt.Errorf("the journal %q has a lower %s than %q, %s", journal, amqp091.StreamMaxAgeArg, about, remedy))
 	}
 	return err
-}
-
-// inequivalent matches RabbitMQ's answer to a declaration that lacks an argument of
-// the queue. The answer is cut at 255 bytes, so the value may be missing.
-var inequivalent = regexp.MustCompile(`inequivalent arg '([^']+)'(?:.* current is (?:the value )?'([^']*)')?`)
-
-// streamArguments returns the arguments of a stream that exists. AMQP has no request
-// for them, so it declares the stream again and adds each argument that the broker
-// misses. That changes nothing. complete is false if the broker does not tell all,
-// as to a user who may not configure the stream.
-func (c *conn) streamArguments(name string) (args amqp091.Table, complete bool, err error) {
-	args = amqp091.Table{amqp091.QueueTypeArg: amqp091.QueueTypeStream}
-	for {
-		switch err = c.declare(name, args); code(err) {
-		case amqp091.AccessRefused:
-			return args, false, nil
-		case amqp091.PreconditionFailed:
-		default:
-			return args, err == nil, err
-		}
-		found := inequivalent.FindStringSubmatch(err.Error())
-		if found == nil || args[found[1]] != nil {
-			return args, false, nil
-		}
-		if n, err := strconv.ParseInt(found[2], 10, 64); err == nil {
-			args[found[1]] = n
-		} else if args[found[1]] = found[2]; found[2] == "" {
-			return args, false, nil
-		}
-	}
 }
 
 const day = 24 * time.Hour

@@ -67,7 +67,7 @@ func (c *conn) seek(stream string, from any, prefetch int) (*cursor, error) {
 	case absent(err):
 		err = queue.Final(broker.ErrNoTopic)
 	case code(err) == amqp091.PreconditionFailed && strings.Contains(err.Error(), wireStreamOffset):
-		err = queue.Final(ErrNotStream)
+		err = queue.Final(notStreamError{quorum: !strings.Contains(err.Error(), "type rabbit_classic_queue")})
 	}
 	return nil, fmt.Errorf("queue %q: %w", stream, judge(err))
 }
@@ -89,20 +89,45 @@ func (at *cursor) next(wait time.Duration) (*amqp091.Delivery, error) {
 	}
 }
 
+// finish cancels the consumer, and adds its last deliveries to batch.
+func (at *cursor) finish(tag string, batch []amqp091.Delivery) ([]amqp091.Delivery, error) {
+	err := at.ch.Cancel(tag, false)
+	for d := range at.deliveries { // which the end of the channel closes too
+		batch = append(batch, d)
+	}
+	return batch, err
+}
+
 func offsetOf(d *amqp091.Delivery) int64 {
 	offset, _ := d.Headers[wireStreamOffset].(int64)
 	return offset
 }
 
-func (c *conn) isStream(name string) (bool, error) {
+// notStreamError is the refusal of an offset, which names the type of the queue. If
+// that is cut off, the queue is taken for a quorum queue.
+type notStreamError struct{ quorum bool }
+
+func (notStreamError) Error() string { return ErrNotStream.Error() }
+func (notStreamError) Unwrap() error { return ErrNotStream }
+
+// queueType needs only the read permission, and takes no message.
+func (c *conn) queueType(name string) (string, error) {
 	at, err := c.seek(name, "next", 1)
-	if errors.Is(err, ErrNotStream) {
-		return false, nil
-	} else if err != nil {
-		return false, err
+	switch refusal, refused := errors.AsType[notStreamError](err); {
+	case refused && refusal.quorum:
+		return amqp091.QueueTypeQuorum, nil
+	case refused:
+		return amqp091.QueueTypeClassic, nil
+	case err != nil:
+		return "", err
 	}
 	at.close()
-	return true, nil
+	return amqp091.QueueTypeStream, nil
+}
+
+func (c *conn) isStream(name string) (bool, error) {
+	kind, err := c.queueType(name)
+	return kind == amqp091.QueueTypeStream, err
 }
 
 // IsStream reports whether a queue is a stream. It takes no message.
@@ -198,7 +223,7 @@ func (s Streams) PrepareJournal(ctx context.Context, journal, about string) erro
 func (c *conn) prepareStream(name string) error {
 	is, err := c.isStream(name)
 	if isNoTopic(err) {
-		return c.declare(name, amqp091.Table{amqp091.QueueTypeArg: amqp091.QueueTypeStream})
+		return c.create(name, amqp091.Table{amqp091.QueueTypeArg: amqp091.QueueTypeStream})
 	} else if err == nil && !is {
 		return queue.Final(fmt.Errorf("queue %q: %w", name, ErrNotStream))
 	}

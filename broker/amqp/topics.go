@@ -4,19 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"strings"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/pace"
 	"github.com/mulligan/mulligan/internal/queue"
 )
 
+// saveTime is how long a new quorum queue or stream takes to be safe from a crash of its
+// node. RabbitMQ confirms writes to it at once, but records the queue itself in a table
+// that it saves after half a second without a change, which takes up to two such periods.
+const saveTime = 1500 * time.Millisecond
+
 // briefly runs work on a connection of its own, and through passing failures for
-// as long as a start may take.
+// as long as a start may take. It returns once the queues that work created are on disk.
 func (b *Broker) briefly(ctx context.Context, work func(*conn) error) error {
+	return b.brieflyWith(ctx, func(_ context.Context, c *conn) error { return work(c) })
+}
+
+// brieflyWith is briefly for work that waits.
+func (b *Broker) brieflyWith(ctx context.Context, work func(context.Context, *conn) error) error {
+	unsaved := false // a node that died in the wait makes the queue anew when it is back
 	err := queue.Start(ctx, func(ctx context.Context) error {
 		c, err := b.dial(ctx)
 		if err != nil {
@@ -24,12 +35,39 @@ func (b *Broker) briefly(ctx context.Context, work func(*conn) error) error {
 		}
 		defer c.hangUp()
 		defer c.during(ctx)()
-		if err = work(c); err != nil && ctx.Err() != nil {
+		c.unsaved = unsaved
+		if err = work(ctx, c); err == nil {
+			err = c.awaitSaved(ctx)
+		}
+		if unsaved = c.unsaved; err != nil && ctx.Err() != nil {
 			return fmt.Errorf("the broker did not answer: %w", context.Cause(ctx))
 		}
 		return err
 	})
 	return named(err)
+}
+
+// create declares a queue that does not exist.
+func (c *conn) create(name string, args amqp091.Table) error {
+	c.unsaved = true
+	return c.declare(name, args)
+}
+
+// awaitSaved returns once the queues that were created are on disk.
+func (c *conn) awaitSaved(ctx context.Context) (err error) {
+	if c.unsaved {
+		err = c.outlastSave(ctx)
+		c.unsaved = err != nil
+	}
+	return err
+}
+
+// outlastSave waits for saveTime, and makes sure that the node has lived through it.
+func (c *conn) outlastSave(ctx context.Context) error {
+	if !pace.Sleep(ctx, saveTime) {
+		return context.Cause(ctx)
+	}
+	return c.ask(func(*amqp091.Channel) error { return nil })
 }
 
 func named(err error) error {
@@ -119,57 +157,5 @@ func (b *Broker) HasTopic(ctx context.Context, topic string) (has bool, err erro
 	})
 	return has, err
 }
-
-// prepare makes sure that every queue and exchange of req exists.
-func (b *Broker) prepare(ctx context.Context, req broker.Request) error {
-	queues := req.Reads()
-	for _, d := range req.Destinations {
-		if _, routed := b.cfg.Targets[d.Topic]; !routed && !slices.Contains(queues, d.Topic) {
-			queues = append(queues, d.Topic)
-		}
-	}
-	return b.briefly(ctx, func(c *conn) error {
-		if err := b.prepareQueues(c, queues); err != nil {
-			return err
-		}
-		for _, d := range req.Destinations {
-			if r, routed := b.cfg.Targets[d.Topic]; routed {
-				if has, err := c.hasExchange(r.Exchange); err != nil {
-					return err
-				} else if !has {
-					return queue.Final(fmt.Errorf("exchange %q, in the target of %q, does not exist; create and bind it", r.Exchange, d.Topic))
-				}
-			}
-			if err := b.prepareLadder(c, d); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (b *Broker) prepareQueues(c *conn, names []string) error {
-	var missing []string
-	for _, name := range names {
-		has, err := c.hasQueue(name)
-		switch {
-		case err != nil || has:
-		case b.cfg.CreateTopics:
-			err = c.declare(name, amqp091.Table{amqp091.QueueTypeArg: amqp091.QueueTypeQuorum, "x-delivery-limit": noLimit})
-		default:
-			missing = append(missing, name)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if len(missing) > 0 {
-		return queue.Final(fmt.Errorf("queues %q do not exist; create them, or set CreateTopics", missing))
-	}
-	return nil
-}
-
-// noLimit is a delivery limit that is never reached. Only RabbitMQ 4 has -1 for that.
-const noLimit = int32(math.MaxInt32)
 
 func isNoTopic(err error) bool { return errors.Is(err, broker.ErrNoTopic) }

@@ -26,7 +26,11 @@ Given the queue's name, the other commands then use that stream.
 
 A letter leaves the queue only once the stream has confirmed it, and keeps its
 properties and the types of its headers. It asks first. If it is cut short, run it
-again.`,
+again.
+
+Reading a quorum queue counts against its delivery limit. So nothing is read unless
+the user may write. A run that cannot move a letter near that limit declares the
+queue QUEUE.collect-stopped, and later runs read nothing until you delete it.`,
 		Example: "  mulligan dlq collect --brokers amqp://localhost --topic orders.dlq",
 		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {

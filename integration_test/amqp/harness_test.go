@@ -97,11 +97,14 @@ func (s *scene) remove(queue string) {
 	defer ch.Close()
 	_, err := ch.QueueDelete(queue, false, false, false)
 	assert.NoError(s, err)
+	assert.NoError(s, ch.ExchangeDelete(queue, false, false)) // a wait queue has one
 }
 
 // name returns a new name. Its queue goes with the test, and so do those with the suffixes.
-func (s *scene) name(suffixes ...string) string {
-	name := "test-" + strings.ToLower(rand.Text()[:10])
+func (s *scene) name(suffixes ...string) string { return s.nameWith("test-", suffixes...) }
+
+func (s *scene) nameWith(prefix string, suffixes ...string) string {
+	name := prefix + strings.ToLower(rand.Text()[:10])
 	for _, suffix := range append(suffixes, "") {
 		s.junk = append(s.junk, name+suffix)
 	}

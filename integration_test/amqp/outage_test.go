@@ -61,10 +61,7 @@ func TestABrokerRestartLosesNothing(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			s := alone(t)
 			need(t, "PORT")
-			s.underLoad(amqp.Config{}, func(m *member) {
-				// RabbitMQ records a new quorum queue on disk within half a second, and
-				// one that is killed before then starts empty.
-				time.Sleep(time.Until(m.seen()[0].at.Add(time.Second)))
+			s.underLoad(amqp.Config{}, func(*member) {
 				script(t, how)
 			})
 		})

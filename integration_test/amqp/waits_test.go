@@ -2,13 +2,11 @@ package amqp_test
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/broker/amqp"
@@ -103,42 +101,4 @@ func TestAnotherGroupsCopyIsNeverDropped(t *testing.T) {
 
 	renamed := s.runWith(b, consumer.Config{Group: "renamed", Topics: []string{source}, OnError: chain}, passing)
 	assert.Equal(t, len(m.seen())+1, renamed.called(1)[0].Attempt())
-}
-
-func TestACrashLoopLosesNothingToTheDeliveryLimit(t *testing.T) {
-	for name, c := range map[string]struct {
-		args        []any
-		limit, left int
-		restarts    int
-	}{
-		"the defaults":         {restarts: 25, left: 10},
-		"a lower limit":        {args: []any{"x-delivery-limit", 3}, limit: 3, restarts: 9, left: 10},
-		"unless it is told to": {args: []any{"x-delivery-limit", 3}, limit: amqp.NoDeliveryLimit, restarts: 4},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := parallel(t)
-			source, b := s.queue("quorum", c.args...), s.broker(amqp.Config{DeliveryLimit: c.limit})
-			s.publish(source, numbered(10)...)
-			for range c.restarts {
-				require.ErrorIs(t, s.run(b, source, failing).result(), errBad)
-			}
-			s.holds(source, c.left)
-			var want, got []string
-			for i, d := range s.take(source) {
-				want, got = append(want, strconv.Itoa(i)), append(got, d.MessageId)
-			}
-			assert.ElementsMatch(t, want, got)
-		})
-	}
-}
-
-func TestAStartThatFailsLosesNothingToTheDeliveryLimit(t *testing.T) {
-	s := parallel(t)
-	source, stream, b := s.queue("quorum"), s.queue("stream"), s.broker(amqp.Config{})
-	s.publish(source, numbered(10)...)
-	for range 25 {
-		_, err := b.Subscribe(t.Context(), broker.Request{Group: "billing", Topics: []string{source, stream}})
-		require.ErrorContains(t, err, "it is a stream")
-	}
-	s.holds(source, 10)
 }

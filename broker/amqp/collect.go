@@ -42,7 +42,7 @@ func (s Streams) Waiting(ctx context.Context, queue string) (count int, err erro
 // and refuses to read again until someone deletes that.
 func (s Streams) Collect(ctx context.Context, queue, stream string, progress func(done, total int64)) (int, error) {
 	job := &collection{Streams: s, queue: queue, stream: stream, progress: progress}
-	if err := s.brieflyWith(ctx, job.prepare); err != nil || job.total == 0 {
+	if err := s.briefly(ctx, job.prepare); err != nil || job.total == 0 {
 		return 0, err
 	}
 	if err := job.run(ctx); err != nil {
@@ -69,7 +69,7 @@ type collection struct {
 	refusal   error // of a message that no stream takes, which does not end the run
 }
 
-func (j *collection) prepare(ctx context.Context, c *conn) (err error) {
+func (j *collection) prepare(c *conn) (err error) {
 	if j.total, err = c.ready(j.queue); err != nil {
 		return err
 	}

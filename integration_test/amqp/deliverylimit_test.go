@@ -236,26 +236,35 @@ func TestAStartThatFailsLosesNothingToTheDeliveryLimit(t *testing.T) {
 
 func TestAnAlarmUsesUpNoDeliveryLimit(t *testing.T) {
 	s := alone(t)
-	waiting, running := s.queue("quorum"), s.queue("quorum", "x-delivery-limit", 1)
+	waiting, b, other := s.queue("quorum"), s.broker(amqp.Config{}), s.channel()
 	s.publish(waiting, numbered(1)...)
-	s.publish(running, numbered(1)...)
-	other := s.channel()
-	_, _, err := other.Get(running, false)
-	require.NoError(t, err)
-	b := s.broker(amqp.Config{})
-	m := s.run(b, running, failing)
-	s.await("the consumer", func() bool { return s.look(running).Consumers > 0 })
+	// The consumer gets its message for the last time once other is closed.
+	start := func() (string, *member) {
+		queue := s.queue("quorum", "x-delivery-limit", 1)
+		s.publish(queue, numbered(1)...)
+		_, _, err := other.Get(queue, false)
+		require.NoError(t, err)
+		m := s.run(b, queue, failing)
+		s.await("the consumer", func() bool { return s.look(queue).Consumers > 1 })
+		return queue, m
+	}
+	running, m := start()
+	_, stopped := start()
 
 	script(t, "ctl", "set_vm_memory_high_watermark", "absolute", "1")
 	func() {
 		defer script(t, "ctl", "set_vm_memory_high_watermark", "0.6")
-		require.NoError(t, other.Close()) // so m gets the message for the last time
+		require.NoError(t, other.Close())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := b.Subscribe(ctx, broker.Request{Group: "billing", Topics: []string{waiting}})
 		assert.ErrorContains(t, err, "low on memory")
 		m.says("low on memory")
 		assert.Empty(t, m.seen(), "a handler could stop the consumer")
+
+		stopped.says("low on memory")
+		stopped.stop()
+		assert.Regexp(t, dropped+".*count=1", stopped.logged())
 	}()
 	require.ErrorIs(t, m.result(), errBad)
 	s.holds(running, 1)

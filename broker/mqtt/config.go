@@ -84,8 +84,8 @@ type Config struct {
 	AllowNoSubscribers []string
 
 	// AllowLongWaits accepts a chain that can keep a message waiting in place for over
-	// 5 s, on a broker with a window below 250. During such a wait nothing else is
-	// handled, and the broker drops what exceeds QueueLimit.
+	// 5 s on a broker with a window below 250, or as a retry copy in a source. Once the
+	// window is full nothing else is handled, and the broker drops what exceeds QueueLimit.
 	AllowLongWaits bool
 }
 

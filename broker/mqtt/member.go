@@ -44,7 +44,7 @@ func (m *member) prepare(ctx context.Context) (err error) {
 
 // check returns every mistake that shows without a broker.
 func (m *member) check() error {
-	errs := []error{checkRequest(m.req), m.cfg.checkMoves(m.req.Destinations, m.req.Reads())}
+	errs := []error{checkRequest(m.req), m.cfg.checkMoves(m.req.Destinations, m.req.Reads()), m.cfg.checkWaitsInSources(m.req)}
 	for _, subtopic := range m.ownSubtopics() {
 		if matchesAny(m.req.Reads(), subtopic) {
 			errs = append(errs, fmt.Errorf("this member's retry copies go to %q, which one of its filters matches; choose a retry topic outside that filter", subtopic))

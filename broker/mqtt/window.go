@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/queue"
 )
 
@@ -169,4 +171,17 @@ func (c Config) checkInPlaceWait(wait time.Duration, w window) error {
 	return fmt.Errorf("the chain can keep a message waiting in place %s, and %s, so new messages would be dropped meanwhile; "+
 		"wait for over %v with MoveMessage(topic).RetryAfter, or set QueueLimit to mqtt.NoQueueLimit if the broker drops nothing, "+
 		"or accept the loss with AllowLongWaits", howLong, limit, maxInPlaceWait)
+}
+
+// checkWaitsInSources refuses a source as the retry topic of long waits. Its copies would
+// fill any window, and only those of a topic that nobody else writes to can be counted.
+func (c Config) checkWaitsInSources(req broker.Request) error {
+	for _, d := range req.Destinations {
+		short := d.Wait > 0 && d.Wait <= maxInPlaceWait // 0 may be a backoff of the user's
+		if d.Retry && slices.Contains(req.Topics, d.Topic) && !short && !c.AllowLongWaits && c.queueLimit() > 0 {
+			return fmt.Errorf("RetryAfter moves to the source %q, where waiting copies would fill the broker's window, so new messages would be dropped; "+
+				"give it a topic of its own, or accept the loss with AllowLongWaits", d.Topic)
+		}
+	}
+	return nil
 }

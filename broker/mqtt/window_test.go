@@ -68,6 +68,23 @@ func TestTheWindowIsFullWhileMaxUnackedBytesAreHeld(t *testing.T) {
 	awaitState(t, s, broker.WindowOpen)
 }
 
+func TestASourceIsRefusedAsTheRetryTopicOfLongWaits(t *testing.T) {
+	t.Parallel()
+	subscribe := func(cfg mqtt.Config, wait time.Duration) error {
+		sub, err := start(t, cfg).Subscribe(t.Context(), broker.Request{
+			Group: mqtttest.Group, Topics: []string{"a"}, Destinations: []broker.Destination{{Topic: "a", Moves: true, Retry: true, Wait: wait}},
+		})
+		if err != nil {
+			return err
+		}
+		return sub.Close(t.Context())
+	}
+	assert.ErrorContains(t, subscribe(mqtt.Config{}, time.Minute), "a topic of its own")
+	assert.NoError(t, subscribe(mqtt.Config{}, time.Second))
+	assert.NoError(t, subscribe(mqtt.Config{AllowLongWaits: true}, time.Minute))
+	assert.NoError(t, subscribe(mqtt.Config{QueueLimit: mqtt.NoQueueLimit}, time.Minute))
+}
+
 func TestAProbeLeavesNoSessionAndReachesNoHandler(t *testing.T) {
 	t.Parallel()
 	for name, quirks := range map[string][]mochi.Hook{

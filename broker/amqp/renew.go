@@ -13,10 +13,12 @@ import (
 
 const (
 	// To make room in a full queue, a feed takes messages from it in steps of at least
-	// roomStep, each within roomWait, until it holds maxRoomBytes.
-	roomStep     = 64
-	roomWait     = 100 * time.Millisecond
-	maxRoomBytes = 256 << 20
+	// roomStep, each within roomWait, until it holds both maxRoomBytes and maxRoomWindows
+	// times the prefetch.
+	roomStep       = 64
+	roomWait       = 100 * time.Millisecond
+	maxRoomBytes   = 256 << 20
+	maxRoomWindows = 3
 )
 
 // renew publishes the arrivals that are near the delivery limit to the back of their
@@ -87,7 +89,7 @@ func (f *feed) makeRoom(batch []arrival) []arrival {
 	for i := range batch {
 		bytes += batch[i].message.Size()
 	}
-	fit := (maxRoomBytes - bytes) / (bytes/held + 1)
+	fit := max((maxRoomBytes-bytes)/(bytes/held+1), maxRoomWindows*f.b.cfg.Prefetch-held)
 	step := min(max(held, roomStep), fit, math.MaxUint16)
 	if step <= 0 {
 		return batch

@@ -120,6 +120,7 @@ func (p *partition) receive(b broker.Fetched) {
 	if b.From >= p.end && p.g.acker == nil { // a queue may hold more than it has sent
 		notBefore = p.endAt
 	}
+	p.window.arrived(b.End - max(p.end, 0))
 	p.asked, p.end, p.endAt = false, b.End, time.Now()
 	if p.askedFrom == p.fetchFrom { // else it was a peek, or the chunks before it were dropped meanwhile
 		p.lastSize = b.Bytes

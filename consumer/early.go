@@ -12,34 +12,41 @@ import (
 // oldest copies run before they are due. One that fails then spends no attempt: it goes
 // to the back of the topic with the same due time.
 
-// maxEarlyCalls is the most copies of a topic that are let run early at a time.
-const maxEarlyCalls = 64
+const (
+	// maxEarlyCalls is the most copies of a topic that are let run early at a time.
+	maxEarlyCalls = 64
 
-// earlyPace spaces early calls. Each success lets one more run at a time, and a failure
-// starts that over after a pause.
+	// So many early calls in a row must fail for a pause. Fewer may be a few bad messages.
+	earlyFailuresToPause = 8
+)
+
+// earlyPace spaces early calls. Each success lets one more run at a time, each failure
+// halves that, and a run of failures pauses them.
 type earlyPace struct {
-	successes, failures int // in a row
-	pausedUntil         time.Time
-	timer               *time.Timer // ends the pause
+	extra       int // calls beyond one
+	failures    int // in a row
+	pausedUntil time.Time
+	timer       *time.Timer // ends the pause
 }
 
 func (e *earlyPace) atOnce() int {
 	if time.Now().Before(e.pausedUntil) {
 		return 0
 	}
-	return min(1+e.successes, maxEarlyCalls)
+	return 1 + e.extra
 }
 
-func (e *earlyPace) succeeded() { e.successes, e.failures = e.successes+1, 0 }
+func (e *earlyPace) succeeded() { e.extra, e.failures = min(e.extra+1, maxEarlyCalls-1), 0 }
 
-// failed calls resume after the pause.
+// failed calls resume after a pause.
 func (e *earlyPace) failed(resume func()) {
-	if e.successes = 0; e.atOnce() == 0 {
+	if e.extra /= 2; e.atOnce() == 0 {
 		return // it had started before the pause
 	}
-	e.failures++
-	pause := pace.Delay(e.failures)
-	e.pausedUntil, e.timer = time.Now().Add(pause), time.AfterFunc(pause, resume)
+	if e.failures++; e.failures >= earlyFailuresToPause {
+		pause := pace.Delay(e.failures - earlyFailuresToPause + 1)
+		e.pausedUntil, e.timer = time.Now().Add(pause), time.AfterFunc(pause, resume)
+	}
 }
 
 func (e *earlyPace) stop() {
@@ -62,8 +69,10 @@ func (p *partition) makeRoom() {
 	case need.Places == 0:
 	case !need.Guessed:
 		p.eachCopyNotDue(first+int64(min(need.Places, p.early.atOnce())), (*trouble).runEarly)
-	case window != broker.WindowOpen || p.full: // else the rest of the topic is on its way
+	case window != broker.WindowOpen || p.full:
 		p.eachCopyNotDue(first+int64(p.room.Reserve()), (*trouble).sendToBack)
+	default:
+		p.room.FindEnd()
 	}
 }
 
@@ -96,14 +105,12 @@ func (t *trouble) sendToBack() {
 	}
 }
 
-// failedEarly reports whether t's call has failed before t is due.
-func (t *trouble) failedEarly() bool { return t.early && time.Now().Before(t.due) }
-
-// waitAgain ends an early call that has failed.
-func (t *trouble) waitAgain() {
-	t.early = false
-	t.p.early.failed(t.p.g.roomWanted.Send)
-	t.renewWith(0)
+// endEarlyCall takes note that t's call has failed, if that was an early one.
+func (t *trouble) endEarlyCall() {
+	if t.early {
+		t.early = false
+		t.p.early.failed(t.p.g.roomWanted.Send)
+	}
 }
 
 // roomChanged has makeRoom look at a retry topic again.

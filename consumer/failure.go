@@ -79,10 +79,16 @@ func (t *trouble) judge(dog *watchdog) (instead func()) {
 		t.err, t.noLaterMove = t.verdict, false
 		switch {
 		case t.p.excuse(t.e, t.call, t.err):
-			instead = func() { t.waitOrEscalate(t.standAside) }
-		case t.failedEarly():
+			instead = func() {
+				t.endEarlyCall()
+				t.waitOrEscalate(t.standAside)
+			}
+		case t.early:
 			t.reportExcused(t.err)
-			instead = t.waitAgain
+			instead = func() {
+				t.endEarlyCall()
+				t.renewWith(0)
+			}
 		default:
 			t.decide()
 		}

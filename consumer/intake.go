@@ -173,6 +173,7 @@ func (p *partition) address(e *entry, c *chunk) bool {
 func (p *partition) isCopy(d *delivery) bool {
 	moveheader.Expand(&d.msg, p.g.cfg.MessageIDHeader)
 	if !d.msg.Moved() {
+		moveheader.DropInheritedID(&d.msg, p.g.cfg.MessageIDHeader)
 		return false
 	}
 	d.msg, d.identifiedByBytes = d.msg.WithAttempt(d.msg.Attempt()), true

@@ -143,7 +143,7 @@ func newPartition(g *generation, index int, claim broker.Claim) *partition {
 		maps.Copy(p.refused, p.inherited.Refused)
 	}
 	if claim.Partition == broker.NoPartition {
-		p.naming = &broker.Naming{Header: g.cfg.MessageIDHeader, Prefix: rand.Text()}
+		p.naming = &broker.Naming{Header: g.cfg.MessageIDHeader, Prefix: moveheader.GeneratedID + rand.Text()}
 	}
 	if claim.QueueLimit > 0 && p.topic.source == nil {
 		p.room = g.rooms.Add(claim, g.lastRooms)

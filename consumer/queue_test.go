@@ -307,3 +307,22 @@ func TestAnIdentityIsTheProducersIDInTheConsumersHeader(t *testing.T) {
 		require.NoError(t, end())
 	})
 }
+
+func TestMessagesThatAreMadeWithTheHeadersOfACopyDoNotShareItsGeneratedID(t *testing.T) {
+	inEachAckOrder(t, func(t *testing.T, q *memory.Queues) {
+		outputs := new(spy)
+		cfg := config(func(ctx context.Context, m broker.Message) error {
+			if m.Attempt() > 1 {
+				q.Append("U", valued("first", m.Headers...), valued("second", m.Headers...))
+			}
+			return failsOnce(ctx, m)
+		}, retryIn("R", time.Second))
+		cfg.Routes = []consumer.Route{{Topics: []string{"U"}, Handler: outputs.handle}}
+		q.Append("T", valued("input"))
+		_, end := startOn(t, q, cfg)
+		time.Sleep(time.Minute)
+		require.Equal(t, 2, outputs.count())
+		assert.NotEqual(t, identity.Of(outputs.seen()[0].Message), identity.Of(outputs.seen()[1].Message))
+		require.NoError(t, end())
+	})
+}

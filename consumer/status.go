@@ -120,7 +120,7 @@ func (p *partition) status() PartitionStatus {
 	now := time.Now()
 	p.mu.Lock()
 	p.catchUp()
-	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full, WindowFull: p.window.full}
+	s := PartitionStatus{Topic: p.claim.Topic, Partition: p.claim.Partition, Committed: p.committed, Lag: -1, Backlogged: p.full, WindowFull: p.window.reported}
 	if p.end >= 0 {
 		s.Lag = max(0, p.end-p.firstUnsettled())
 	}

@@ -1,6 +1,7 @@
 package consumer_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -175,6 +176,90 @@ func TestAShutdownDoesNotWaitForRoomInARetryTopic(t *testing.T) {
 	})
 }
 
+func TestManyBadCopiesDoNotSlowEarlyCallsUntilTheSourceOverflows(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		letters := memory.New()
+		cfg := config(func(ctx context.Context, m broker.Message) error {
+			if number(m.Value)%20 == 0 {
+				return errA
+			}
+			return failsOnce(ctx, m)
+		}, retryIn("R", 15*time.Second), move("D").Via(letters))
+		seen := observe(&cfg)
+		_, end := startOn(t, q, cfg)
+		publish(q, time.Millisecond, numbers(1200))
+		time.Sleep(time.Minute)
+		assert.ElementsMatch(t, numbers(1200), append(seen.values(consumer.Handled), valuesOf(letters.Messages("D"))...))
+		require.NoError(t, end())
+	})
+}
+
+func TestEarlyCallsThatAreThrottledArePacedToo(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		cfg := config(func(ctx context.Context, m broker.Message) error {
+			return cmp.Or(failsOnce(ctx, m), errorpolicy.Throttled(10*time.Millisecond, errB))
+		}, retryIn("R", time.Hour))
+		seen := observe(&cfg)
+		_, end := startOn(t, q, cfg)
+		publish(q, time.Millisecond, numbers(250))
+		time.Sleep(time.Minute)
+		assert.Less(t, len(seen.values(consumer.Excused)), 60)
+		require.NoError(t, end())
+	})
+}
+
+func TestRestartsInAnOutageDoNotAddToAFullRetryTopic(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		cfg := config(func(context.Context, broker.Message) error { return errA }, retryIn("R", time.Hour))
+		_, end := startOn(t, q, cfg)
+		publish(q, time.Millisecond, numbers(300))
+		for range 15 {
+			require.NoError(t, end())
+			_, end = startOn(t, q, cfg)
+			time.Sleep(2 * time.Second)
+		}
+		require.NoError(t, end())
+		assert.Len(t, q.Messages("R"), 190)
+		assert.ElementsMatch(t, numbers(300), valuesOf(slices.Concat(q.Messages("R"), q.Messages("T"))))
+	})
+}
+
+func TestALostConnectionDoesNotStallMovesToARetryTopicWithRoom(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		cfg := config(failsOnce, retryIn("R", time.Hour))
+		_, end := startOn(t, q, cfg)
+		publish(q, time.Millisecond, numbers(3))
+		require.NoError(t, end())
+		_, end = startOn(t, q, cfg)
+		q.FailWrites(func(broker.Message) error { time.Sleep(5 * time.Millisecond); return nil })
+		publish(q, time.Millisecond, []string{"3"})
+		q.Cut()
+		publish(q, 100*time.Millisecond, numbers(50)[4:])
+		assert.Empty(t, q.Messages("T"))
+		require.NoError(t, end())
+	})
+}
+
+func TestACopyWhoseConfirmationIsLostIsCountedTwice(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		var writes atomic.Int64
+		q.FailWrites(func(m broker.Message) error {
+			if n := writes.Add(1); n < 180 && n%5 == 0 {
+				q.Append(m.Topic, m)
+				return errB
+			}
+			return nil
+		})
+		cfg := config(failsOnce, retryIn("R", time.Hour))
+		seen := observe(&cfg)
+		_, end := startOn(t, q, cfg)
+		publish(q, 10*time.Millisecond, numbers(400))
+		time.Sleep(2 * time.Hour)
+		assert.Subset(t, seen.values(consumer.Handled), numbers(400))
+		require.NoError(t, end())
+	})
+}
+
 // Each seed draws a broker, a chain with two retry topics that lead to each other, and
 // restarts and lost connections.
 func TestNoRetryTopicOverflowsOrStalls(t *testing.T) {
@@ -272,17 +357,51 @@ func TestAWindowThatStaysFullIsReported(t *testing.T) {
 				cfg.Order, cfg.Concurrency = consumer.ByKey, 1
 				seen := observe(&cfg)
 				c, end := startOn(t, q, cfg)
-				publish(q, 50*time.Millisecond, numbers(110))
+				publish(q, 50*time.Millisecond, numbers(150))
 				assert.Len(t, seen.messages(consumer.WindowFull), 1)
 				assert.True(t, healthOf(t, c).Degraded)
 
-				time.Sleep(20 * time.Second)
+				time.Sleep(30 * time.Second)
 				assert.Len(t, seen.messages(consumer.WindowFull), 1)
 				assert.False(t, healthOf(t, c).Degraded)
 				require.NoError(t, end())
 			})
 		})
 	}
+}
+
+func TestAShortWaitInPlaceIsReportedOnlyIfTheQueueFillsMeanwhile(t *testing.T) {
+	for step, reports := range map[time.Duration]int{5 * time.Millisecond: 1, 100 * time.Millisecond: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			q := likeHiveMQ()
+			values := numbers(int(5 * time.Second / step))
+			cfg := config(func(ctx context.Context, m broker.Message) error {
+				if number(m.Value) == len(values)/2 {
+					return failsOnce(ctx, m)
+				}
+				return nil
+			}, retry(1).Backoff(fixed(1800*time.Millisecond)))
+			seen := observe(&cfg)
+			_, end := startOn(t, q, cfg)
+			publish(q, step, values)
+			assert.Len(t, seen.messages(consumer.WindowFull), reports)
+			require.NoError(t, end())
+		})
+	}
+}
+
+func TestAHeldCopyThatKeepsOthersBackIsReported(t *testing.T) {
+	onEachLossyBroker(t, func(t *testing.T, q *memory.Queues) {
+		cfg := config(answering(errA).handle, retryIn("R", time.Minute), stop().HoldLane())
+		seen := observe(&cfg)
+		_, end := startOn(t, q, cfg)
+		publish(q, time.Second, numbers(50))
+		assert.Empty(t, seen.messages(consumer.WindowFull), "none is due")
+		time.Sleep(time.Minute)
+		require.Len(t, seen.messages(consumer.WindowFull), 1)
+		assert.Equal(t, "R", seen.messages(consumer.WindowFull)[0].Topic)
+		require.NoError(t, end())
+	})
 }
 
 func TestAWindowIsNotReportedIfTheConsumerKeepsUpOrTheBrokerDropsNothing(t *testing.T) {

@@ -28,7 +28,8 @@ type Queues struct {
 	WaitsForAll bool
 
 	// QueueLimit is the most messages that a queue holds. It drops further ones and
-	// reports success, as an MQTT broker does. Default no limit.
+	// reports success, as an MQTT broker does. It must be no less than Window. Default
+	// no limit.
 	QueueLimit int
 
 	mu     sync.Mutex

@@ -129,7 +129,7 @@ func (c Config) check() error {
 		"1s or more, since a session that expires at once loses its messages; mqtt.EndsWithConnection asks for that")
 	need(c.ReceiveMaximum > 0 && c.ReceiveMaximum <= math.MaxUint16, "ReceiveMaximum", c.ReceiveMaximum, "between 1 and 65535")
 	need(c.Window >= 0, "Window", c.Window, "above 0, or 0 to have it measured")
-	need(c.QueueLimit > 0 || c.QueueLimit == NoQueueLimit, "QueueLimit", c.QueueLimit, "above 0, or mqtt.NoQueueLimit")
+	need(c.QueueLimit >= 10 || c.QueueLimit == NoQueueLimit, "QueueLimit", c.QueueLimit, "10 or more, or mqtt.NoQueueLimit")
 	need(c.MaxUnackedBytes > 0, "MaxUnackedBytes", c.MaxUnackedBytes, "above 0")
 	need(c.KeepAlive >= time.Second && c.KeepAlive <= 18*time.Hour, "KeepAlive", c.KeepAlive, "between 1s and 18h")
 	needFilters := func(field string, filters []string) {

@@ -109,5 +109,5 @@ var plants = []plant{
 	{"let two full retry topics wait for each other", "./consumer", []edit{{"consumer/internal/retryroom/retryroom.go",
 		"cycle[(i+1)%len(cycle)].sendIf(from.isFirst)", "_, _ = i, from"}}},
 	{"spend an attempt on an early call", "./consumer", []edit{{"consumer/failure.go",
-		"case t.failedEarly():", "case false:"}}},
+		"case t.early:", "case false:"}}},
 }

@@ -23,6 +23,10 @@ type Publisher interface {
 	Close()
 }
 
+// ResendWatcher is a [broker.Receipt] that is told when its message is to be sent again,
+// and so may be stored twice.
+type ResendWatcher interface{ Resending() }
+
 // Dial returns a publisher for a topic. ctx bounds only the call.
 type Dial func(ctx context.Context, topic string) (Publisher, error)
 
@@ -154,6 +158,9 @@ func (l *line) send(round []write) (again int) {
 		case l.open.Err() != nil:
 			err = fmt.Errorf("%s: the writer was %w before the broker confirmed the message", l.system, broker.ErrClosed)
 		default:
+			if watcher, ok := w.receipt.(ResendWatcher); ok {
+				watcher.Resending()
+			}
 			round[again], again, trouble = w, again+1, err
 			continue
 		}

@@ -19,6 +19,7 @@ import (
 	"sync"
 
 	"github.com/mulligan/mulligan/broker"
+	"github.com/mulligan/mulligan/internal/queue"
 )
 
 // ErrClosed ends the writes that are still waiting when the session ends.
@@ -51,6 +52,7 @@ type Topic struct {
 	read, acked int64   // offsets
 	written     int64   // the number of the last write
 	unread      []int64 // the numbers of the writes that may still come, ascending
+	unconfirmed int     // writes; each may be stored twice
 	left        int     // the most that earlier sessions can have left
 	counted     bool    // those have been read
 
@@ -164,6 +166,16 @@ func (t *Topic) FoundEmpty() {
 	t.sendInOrder()
 }
 
+// FindEnd sends one waiting copy ahead, unless one is under way. It is for a topic whose
+// broker could send more than it has, which therefore has room.
+func (t *Topic) FindEnd() {
+	t.all.mu.Lock()
+	defer t.all.mu.Unlock()
+	if len(t.unread) == 0 && len(t.waiting) > 0 {
+		t.sendFirst()
+	}
+}
+
 // Need is what the waiting writes need of a topic.
 type Need struct {
 	Acks bool // some are waiting, so what is settled should be acknowledged now
@@ -217,10 +229,7 @@ func (t *Topic) mostHeld() int {
 
 func (t *Topic) hasRoom() bool {
 	held := t.held(t.acked)
-	if !t.counted && len(t.unread) == 0 {
-		return held <= t.limit()+t.reserve // one copy goes ahead, to find the end of the topic
-	}
-	return held < t.limit() && len(t.unread) < t.unreadLimit()
+	return held < t.limit() && len(t.unread) < t.unreadLimit() && held+t.unconfirmed < t.limit()+2*t.reserve
 }
 
 // mayUseReserve lets the first copies of a full topic go to its back. Otherwise they
@@ -258,9 +267,13 @@ func (t *Topic) firstWaitsFor() *Topic {
 
 func (t *Topic) sendInOrder() {
 	for len(t.waiting) > 0 && t.hasRoom() {
-		t.sendWaiting(t.waiting[0])
-		t.waiting[0], t.waiting = write{}, t.waiting[1:]
+		t.sendFirst()
 	}
+}
+
+func (t *Topic) sendFirst() {
+	t.sendWaiting(t.waiting[0])
+	t.waiting[0], t.waiting = write{}, t.waiting[1:]
 }
 
 func (t *Topic) sendIf(may func(Source) bool) {
@@ -281,25 +294,41 @@ func (t *Topic) sendWaiting(w write) {
 
 func (t *Topic) send(w write) {
 	t.written++
+	t.unconfirmed++
 	t.unread = append(t.unread, t.written)
 	w.message.Headers = w.message.Headers.With(broker.HeaderRetrySequence, strconv.AppendInt([]byte(t.all.prefix), t.written, 10))
-	t.all.writer.Write(w.message, &receipt{w.receipt, t, t.written})
+	t.all.writer.Write(w.message, &receipt{Receipt: w.receipt, topic: t, number: t.written})
 }
 
-// receipt gives back the place of a write that is refused.
+// receipt follows what a write takes of its topic's room.
 type receipt struct {
 	broker.Receipt
 	topic  *Topic
 	number int64
+	resent bool
+}
+
+var _ queue.ResendWatcher = (*receipt)(nil)
+
+// Resending counts a second copy, until a later write has come back from behind it.
+func (r *receipt) Resending() {
+	t := r.topic
+	t.all.mu.Lock()
+	defer t.all.mu.Unlock()
+	if !r.resent {
+		r.resent, t.unread = true, append(t.unread, t.written+1)
+	}
 }
 
 func (r *receipt) Done(err error) {
+	t := r.topic
+	t.all.mu.Lock()
+	t.unconfirmed--
 	// The broker may have a write that was abandoned, and the next session counts it.
-	if t := r.topic; err != nil && !errors.Is(err, broker.ErrClosed) {
-		t.all.mu.Lock()
-		t.unread = slices.DeleteFunc(t.unread, func(number int64) bool { return number == r.number })
-		t.sendInOrder()
-		t.all.mu.Unlock()
+	if i, found := slices.BinarySearch(t.unread, r.number); found && err != nil && !errors.Is(err, broker.ErrClosed) {
+		t.unread = slices.Delete(t.unread, i, i+1)
 	}
+	t.sendInOrder()
+	t.all.mu.Unlock()
 	r.Receipt.Done(err)
 }

@@ -2,10 +2,10 @@ package retryroom_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/consumer/internal/retryroom"
@@ -32,11 +32,20 @@ func (r *recorder) write(to *retryroom.Topic, n int) {
 	}
 }
 
-// comeBack has the topic read the recorded writes, from an offset on.
+func (r *recorder) confirm() {
+	for len(r.receipts) > 0 { // confirming one may send another
+		next := r.receipts[0]
+		r.receipts = r.receipts[1:]
+		next.Done(nil)
+	}
+}
+
+// comeBack has the topic read the recorded writes, from an offset on, and confirms them.
 func (r *recorder) comeBack(t *retryroom.Topic, offset int64) {
 	for i := 0; i < len(r.messages); i++ { // reading one may send another
 		r.messages[i].Offset = offset + int64(i)
 		t.Read(&r.messages[i])
+		r.confirm()
 	}
 }
 
@@ -49,14 +58,18 @@ func open(window int, last *retryroom.Topics) (*recorder, *retryroom.Topics, *re
 func TestOneCopyFindsOutWhatAnEarlierProcessLeft(t *testing.T) {
 	r, _, topic := open(10, nil)
 	r.write(topic, 200)
-	assert.Len(t, r.messages, 1)
+	assert.Empty(t, r.messages)
 	assert.True(t, topic.Need(0, true).Guessed)
+	topic.FindEnd()
+	topic.FindEnd()
+	assert.Len(t, r.messages, 1)
 
 	r.comeBack(topic, 30)
 	assert.Len(t, r.messages, 95-30)
 	assert.Equal(t, retryroom.Need{Acks: true, Places: 200 - 65}, topic.Need(0, true))
 
 	topic.Acknowledged(10)
+	r.confirm()
 	assert.Len(t, r.messages, 75)
 }
 
@@ -72,7 +85,7 @@ func TestALargeWindowTakesCopiesOnlyAsFastAsTheyComeBack(t *testing.T) {
 func TestTheNextSessionCountsTheWritesThatWereCutOff(t *testing.T) {
 	r, last, topic := open(10, nil)
 	topic.FoundEmpty()
-	r.write(topic, 60)
+	r.write(topic, 40)
 	last.Close()
 	for _, receipt := range r.receipts {
 		receipt.Done(broker.ErrClosed)
@@ -80,24 +93,31 @@ func TestTheNextSessionCountsTheWritesThatWereCutOff(t *testing.T) {
 
 	r, _, topic = open(10, last)
 	r.write(topic, 200)
-	assert.Len(t, r.messages, 35)
+	r.confirm()
+	assert.Len(t, r.messages, 55)
+}
+
+func TestEveryUnconfirmedWriteHasRoomToBeStoredTwice(t *testing.T) {
+	r, _, topic := open(10, nil)
+	topic.FoundEmpty()
+	r.write(topic, 200)
+	assert.Len(t, r.messages, 49)
 }
 
 func TestARefusedWriteGivesItsPlaceBack(t *testing.T) {
 	r, _, topic := open(10, nil)
 	topic.FoundEmpty()
-	r.write(topic, 96)
-	require.Len(t, r.messages, 95)
-	refused := errors.New("refused")
-	r.receipts[3].Done(refused)
+	r.write(topic, 200)
+	r.receipts[0].Done(errors.New("refused"))
+	r.receipts = r.receipts[1:]
+	r.confirm()
 	assert.Len(t, r.messages, 96)
-	assert.Equal(t, []error{refused}, r.results)
 }
 
 func TestNoWriteWaitsAfterClose(t *testing.T) {
 	r, all, topic := open(10, nil)
 	r.write(topic, 3)
 	all.Close()
-	assert.Equal(t, []error{retryroom.ErrClosed, retryroom.ErrClosed}, r.results)
+	assert.Equal(t, slices.Repeat([]error{retryroom.ErrClosed}, 3), r.results)
 	assert.False(t, topic.Write(broker.Message{Topic: "R"}, r, retryroom.Source{}))
 }

@@ -56,7 +56,7 @@ func (p *partition) windowState() broker.WindowState {
 func (p *partition) watchWindow() {
 	w, first, state := &p.window, p.firstUnsettled(), p.windowState()
 	full, closedFor := state == broker.WindowFull, time.Duration(0)
-	if state != broker.WindowOpen && !w.lastArrival.IsZero() {
+	if state != broker.WindowOpen && first < p.end { // else what closed it is about to arrive
 		closedFor = time.Since(w.lastArrival)
 	}
 	if p.room != nil {

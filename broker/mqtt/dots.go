@@ -31,17 +31,17 @@ func (m *member) checkDots(ctx context.Context) error {
 		if i < 0 {
 			continue
 		}
-		if !m.takesDotForSlash(ctx) {
-			return nil
+		if does, err := m.takesDotForSlash(ctx); !does {
+			return err
 		}
 		return fmt.Errorf("the broker takes a dot in a topic for a slash, so the filter %q also gets the messages of %q; rename one of them", filter, others[i])
 	}
 	return nil
 }
 
-// takesDotForSlash is false if the probe fails.
-func (m *member) takesDotForSlash(ctx context.Context) (does bool) {
-	_ = m.withProbe(ctx, m.req.Topics, func(ctx context.Context, p *probe) error {
+// takesDotForSlash is false if the probe is refused. It fails only if the broker cannot be reached.
+func (m *member) takesDotForSlash(ctx context.Context) (does bool, err error) {
+	err = m.withProbe(ctx, m.req.Topics, func(ctx context.Context, p *probe) error {
 		sent := p.topic() + ".x"
 		err := p.subscribe(ctx, sent)
 		if err == nil {
@@ -54,5 +54,8 @@ func (m *member) takesDotForSlash(ctx context.Context) (does bool) {
 		does = got == withSlashes(sent)
 		return err
 	})
-	return does
+	if probeRefused(err) {
+		return false, nil
+	}
+	return does, err
 }

@@ -14,13 +14,17 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/mqttconn"
+	"github.com/mulligan/mulligan/internal/queue"
 )
 
 const (
 	// probeGroup marks a probe message. No group can have this name.
 	probeGroup = "mulligan/probe"
 
+	// A probe may take probeTimeout, and probeDials times as long as it took to connect.
+	// Connecting takes two round trips or more, and a probe of Mosquitto about 17.
 	probeTimeout = 4 * time.Second
+	probeDials   = 12
 
 	// The topic of a probe ends in probeLevels levels, which overlapping filters match.
 	probeLevels = 6
@@ -56,8 +60,11 @@ type probe struct {
 // errNoProbe is the cause when a broker can be reached, and does not allow a probe.
 var errNoProbe = errors.New("the broker allows no probe under $mulligan/probe/ or mulligan/probe/")
 
+// probeRefused reports whether the broker was reached, and allowed no probe or no login.
+func probeRefused(err error) bool { return errors.Is(err, errNoProbe) || queue.IsRefused(err) }
+
 // withProbe calls use with a probe whose topic none of the sources matches. If use fails,
-// it is called again with another topic.
+// it is called again with another topic. It waits for a broker that is not there yet.
 func (b *Broker) withProbe(ctx context.Context, sources []string, use func(context.Context, *probe) error) error {
 	var failure error
 	for _, root := range probeRoots {
@@ -65,11 +72,16 @@ func (b *Broker) withProbe(ctx context.Context, sources []string, use func(conte
 		if matchesAny(sources, p.topic()) {
 			continue
 		}
-		var err error
-		if p.listener, err = b.listen(ctx); err != nil {
+		var dialTook time.Duration
+		if err := queue.Start(ctx, func(ctx context.Context) (err error) {
+			began := time.Now()
+			p.listener, err = b.listen(ctx)
+			dialTook = time.Since(began)
+			return err
+		}); err != nil {
 			return err
 		}
-		failure = p.run(ctx, b, use)
+		failure = p.run(ctx, b, probeTimeout+probeDials*dialTook, use)
 		if p.close(); failure == nil || ctx.Err() != nil {
 			return failure
 		}
@@ -77,14 +89,14 @@ func (b *Broker) withProbe(ctx context.Context, sources []string, use func(conte
 	return fmt.Errorf("%w: %w", errNoProbe, cmp.Or(failure, errors.New("a source filter matches both")))
 }
 
-func (p *probe) run(ctx context.Context, b *Broker, use func(context.Context, *probe) error) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("its messages did not come back within %v", probeTimeout))
+func (p *probe) run(ctx context.Context, b *Broker, timeout time.Duration, use func(context.Context, *probe) error) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("its messages did not come back within %v", timeout.Round(time.Second)))
 	defer cancel()
 	if p.outlet, err = b.openOutlet(ctx); err != nil {
 		return err
 	}
 	defer p.outlet.close()
-	p.outlet.expiry = new(uint32(2 * probeTimeout / time.Second)) // in the session of a # subscriber that is away
+	p.outlet.expiry = new(uint32(2 * timeout / time.Second)) // in the session of a # subscriber that is away
 	return use(ctx, p)
 }
 

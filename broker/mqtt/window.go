@@ -2,14 +2,12 @@ package mqtt
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
-	"github.com/mulligan/mulligan/internal/queue"
 )
 
 const (
@@ -62,19 +60,17 @@ func (b *Broker) findWindow(ctx context.Context, sources []string) (w window, er
 	if last := b.measured.Load(); last != nil && time.Since(last.at) < measurementLasts {
 		return last.window, nil
 	}
-	err = queue.Start(ctx, func(ctx context.Context) error {
-		err := b.withProbe(ctx, sources, func(ctx context.Context, p *probe) (err error) {
-			w, err = p.measure(ctx, asked)
-			w.idsCountUp = p.ids.countsUp()
-			return err
-		})
-		if err == nil {
-			b.measured.Store(&measurement{w, time.Now()})
-		} else if errors.Is(err, errNoProbe) || queue.IsRefused(err) {
-			w, err = window{size: min(assumedWindow, asked), maxSize: asked, waitsForAll: true, unmeasured: err}, nil
-		}
+	err = b.withProbe(ctx, sources, func(ctx context.Context, p *probe) (err error) {
+		w, err = p.measure(ctx, asked)
+		w.idsCountUp = p.ids.countsUp()
 		return err
 	})
+	if probeRefused(err) {
+		return window{size: min(assumedWindow, asked), maxSize: asked, waitsForAll: true, unmeasured: err}, nil
+	}
+	if err == nil {
+		b.measured.Store(&measurement{w, time.Now()})
+	}
 	return w, err
 }
 

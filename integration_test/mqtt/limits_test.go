@@ -12,6 +12,7 @@ import (
 	"github.com/mulligan/mulligan/broker/mqtt"
 	"github.com/mulligan/mulligan/consumer"
 	"github.com/mulligan/mulligan/errorpolicy"
+	"github.com/mulligan/mulligan/integration_test/internal/relay"
 	"github.com/mulligan/mulligan/internal/mqtttest"
 )
 
@@ -49,6 +50,13 @@ func TestTheWindowIsMeasured(t *testing.T) {
 			assert.Equal(t, c.withOne, session.(broker.Windowed).WindowState(0))
 		})
 	}
+}
+
+func TestASlowLinkDoesNotPassForASmallWindow(t *testing.T) {
+	s := newScene(t)
+	link := relay.StartDelayed(t, s.addr, 150*time.Millisecond)
+	r := joined(s.run(s.openAt(link.Addr(), mqtt.Config{}), nil, errorpolicy.Retry()))
+	assert.Empty(t, r.Events(consumer.UnsafeTopic))
 }
 
 func TestALongWaitInPlaceIsRefusedOnHiveMQ(t *testing.T) {

@@ -36,13 +36,18 @@ type Relay struct {
 // Start relays to server until the test ends.
 func Start(t testing.TB, server string) *Relay {
 	t.Helper()
+	return start(t, func() (net.Conn, error) { return net.Dial("tcp", server) })
+}
+
+func start(t testing.TB, dial func() (net.Conn, error)) *Relay {
+	t.Helper()
 	front, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	r := &Relay{front: front, conns: make(map[net.Conn]bool)}
 	r.running.Go(func() {
 		for client, err := front.Accept(); err == nil; client, err = front.Accept() {
 			r.dials.Add(1)
-			r.running.Go(func() { r.serve(client, server) })
+			r.running.Go(func() { r.serve(client, dial) })
 		}
 	})
 	t.Cleanup(func() {
@@ -85,12 +90,12 @@ func (r *Relay) track(conn net.Conn) bool {
 	return State(r.state.Load()) != Down
 }
 
-func (r *Relay) serve(client net.Conn, addr string) {
+func (r *Relay) serve(client net.Conn, dial func() (net.Conn, error)) {
 	defer client.Close()
 	if !r.track(client) {
 		return
 	}
-	server, err := net.Dial("tcp", addr)
+	server, err := dial()
 	if err != nil {
 		return
 	}

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -67,7 +68,7 @@ func (m *member) retire(l link) error {
 			return err
 		}
 		received, _ := l.counts()
-		idle = received == acked
+		idle = received == acked && !slices.ContainsFunc(l, (*feed).awaitsUnsent)
 	}
 	err := l.each(func(f *feed) error {
 		m.removeMarker(ctx, f.filter)

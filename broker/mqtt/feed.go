@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,6 +38,7 @@ type feed struct {
 	filter string
 	held   *gate
 	gaps   *gapWatch
+	unsent unsentWatch
 	tasks  sync.WaitGroup
 
 	received, acked atomic.Int64
@@ -64,6 +66,7 @@ func startFeed(m *member, conn *mqttconn.Conn, in *queue.Inbox[delivery], claim 
 	f.flow = sync.OnceFunc(func() { close(f.flowing) })
 	f.held = newGate(m.cfg.MaxUnackedBytes, func(shut bool) { in.SetPaused(claim, shut) })
 	f.gaps = newGapWatch(m.window.idsCountUp, f.reportDropped)
+	f.unsent.burst = m.cfg.queueLimit()
 	if slices.Contains(retryTopics(m.req), f.filter) {
 		f.subtopic, f.copiesTopic = retryTopic{f.filter, m.req.Group}.ofMember(m.cfg.member()), f.filter
 		if m.cfg.Member != "" {
@@ -126,8 +129,8 @@ func (f *feed) push(p *packets.Publish) {
 	if f.inbox.Context().Err() != nil {
 		return
 	}
-	if f.received.Add(1); p.QoS > 0 {
-		f.gaps.see(p.PacketID, p.Duplicate)
+	if n := f.received.Add(1); p.QoS > 0 {
+		f.watchIDs(n, p)
 	}
 	if f.copiesTopic != "" && !isClosed(f.copyArrived) && deliveredAs(f.copiesTopic, p.Topic) {
 		close(f.copyArrived)
@@ -147,6 +150,17 @@ func (f *feed) push(p *packets.Publish) {
 	f.held.enter(size, f.conn.Context().Done(), f.inbox.Context().Done())
 }
 
+// watchIDs takes the nth delivery. A new connection does not get what an earlier one has
+// acknowledged, so a gap before the next new id of the session is no loss.
+func (f *feed) watchIDs(n int64, p *packets.Publish) {
+	h := &f.member.sessions[f.claim]
+	skipped := f.gaps.see(p.PacketID, p.Duplicate || p.PacketID == h.nextID)
+	f.unsent.see(n, p.Duplicate, skipped)
+	if !p.Duplicate {
+		h.nextID = p.PacketID%math.MaxUint16 + 1
+	}
+}
+
 // message returns a delivery under the name by which the consumer knows its topic.
 func (f *feed) message(p *packets.Publish) broker.Message {
 	switch {
@@ -161,7 +175,8 @@ func (f *feed) message(p *packets.Publish) broker.Message {
 
 func (f *feed) reportDropped(count int) {
 	f.member.notify(broker.Notice{Kind: broker.MessagesLost, Topic: f.filter, Count: count, Err: fmt.Errorf(
-		"the broker skipped %d packet ids, so it has dropped that many messages: the session's queue was full, or they expired in it; "+
+		"the broker skipped %d packet ids, so it has dropped that many messages: the session's queue was full, or they expired in it. "+
+			"If it has only left them unsent in a burst, they come on the next connection; "+
 			"raise the broker's limit (max_queued_messages on Mosquitto), and QueueLimit with it", count)})
 }
 

@@ -20,6 +20,8 @@ type history struct {
 	opened bool // by this process
 	wasNew bool // when it was first opened
 	marked bool
+
+	nextID uint16 // after that of the last new delivery, or zero; owned by the feed's reader
 }
 
 // noteSession reports what a new connection shows of its session.

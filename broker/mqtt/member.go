@@ -92,6 +92,7 @@ func (m *member) connect(ctx context.Context, in *queue.Inbox[delivery]) (queue.
 		_ = l.Close(ctx) // it cannot fail
 		return nil, err
 	}
+	l[0].start(func() error { return m.reconnectForUnsent(l) })
 	if m.started = true; m.cfg.Retire {
 		l[0].start(func() error { return m.retire(l) })
 	}

@@ -41,8 +41,9 @@ func newGapWatch(countsUp bool, report func(skipped int)) *gapWatch {
 	return g
 }
 
-// see takes the id of each delivery that has one.
-func (g *gapWatch) see(id uint16, redelivered bool) {
+// see takes the id of each delivery that has one, and returns whether ids were skipped
+// before it. Those are not reported if an earlier connection has accounted for them.
+func (g *gapWatch) see(id uint16, accounted bool) (skipped bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	const ids = math.MaxUint16 // from 1
@@ -51,7 +52,8 @@ func (g *gapWatch) see(id uint16, redelivered bool) {
 	case last == 0 || g.unordered:
 	case gap == 0:
 		g.run = min(g.run+1, inSequence)
-	case redelivered: // its gap was seen at its first delivery
+	case accounted:
+		return g.run == inSequence
 	case id == 1 || gap >= ids-maxLate: // some brokers start again from 1 on each connection
 		g.unordered, g.skipped = true, 0
 	case g.run < inSequence:
@@ -60,7 +62,9 @@ func (g *gapWatch) see(id uint16, redelivered bool) {
 		if g.skipped += gap; g.timer == nil {
 			g.timer = time.AfterFunc(gapDelay, g.flush)
 		}
+		return true
 	}
+	return false
 }
 
 func (g *gapWatch) countsUp() bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,7 +89,7 @@ func TestNothingIsLostWhenTheBrokerRestarts(t *testing.T) {
 	t.Parallel()
 	for _, qos := range []int{1, 2} {
 		t.Run("QoS "+strconv.Itoa(qos), func(t *testing.T) {
-			s, script := ownScene(t, 4*qos)
+			s, script := ownScene(t, 3*qos)
 			s.survives(s.open(mqtt.Config{QoS: qos, ReceiveMaximum: 100}), byte(qos), func(*mqtttest.Running) { script("restart") })
 		})
 	}
@@ -155,6 +156,41 @@ func TestWhatMosquittoDropsAtItsDefaultQueueLimitIsReported(t *testing.T) {
 		close(release)
 		assert.Equal(t, want, kept(r, want, 500), "while it is stuck")
 	}
+}
+
+func TestMessagesThatMosquittoLeavesUnsentAreHandled(t *testing.T) {
+	s, _ := ownScene(t, 9, "--set", "max_queued_messages 300")
+	b := s.open(mqtt.Config{QueueLimit: 300, MaxUnackedBytes: 100_000})
+	values := mqtttest.Numbers(1200)
+	for i := range values {
+		values[i] += strings.Repeat(" ", 50_000) // together they are far more than a socket holds
+	}
+	first := joined(s.run(b, failing, errorpolicy.Retry()))
+	s.send(values...)
+	_ = first.Stop() // the broker may have discarded the answer to its last ping
+
+	r := s.run(b, nil)
+	r.Await(len(values), consumer.Handled)
+	assert.True(t, slices.Equal(values, mqtttest.Values(r.Calls())), "a burst of redeliveries comes once, in order")
+	assert.ErrorContains(t, r.Events(consumer.BrokerUnavailable)[0].Err, "unsent")
+	assert.Empty(t, r.Events(consumer.MessagesLost))
+	require.NoError(t, r.Stop())
+
+	// In a burst of new messages, only the next one shows that some are missing.
+	release := make(chan struct{})
+	r = joined(s.run(b, func(context.Context, broker.Message) error {
+		<-release
+		return nil
+	}))
+	s.send(values...)
+	close(release)
+	r.Await(300, consumer.Handled)
+	s.send("shows the gap")
+	r.Await(len(values)+1, consumer.Handled)
+	s.send("is no new gap")
+	r.Await(len(values)+2, consumer.Handled)
+	require.NoError(t, r.Stop())
+	assert.Len(t, r.Events(consumer.MessagesLost), 1)
 }
 
 func TestAQoS2ExchangeIsFinishedByTheNextProcess(t *testing.T) {

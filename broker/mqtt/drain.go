@@ -19,12 +19,18 @@ func (f *feed) awaitDrained() error {
 	open := func() bool { return f.inbox.WindowState(f.claim) == broker.WindowOpen }
 	for {
 		before, wasOpen := f.received.Load(), open()
+		f.filled.Store(false)
 		if err := (link{f}).watchOnePeriod(); err != nil {
 			return err
 		}
 		// With a backlog, the broker fills an open window at once.
 		if wasOpen && open() && 2*(f.received.Load()-before) < window {
 			return nil
+		}
+		// QueueLimit may be below the broker's limit, and a retiring member loses nothing by
+		// staying. Any other gets each new message twice, which may be what fills its window.
+		if f.member.cfg.Retire && f.member.window.waitsForAll && f.filled.Load() {
+			continue
 		}
 		// No backlog is this long, even if every other message came by a second subscription.
 		if queueLimit > 0 && f.acked.Load() >= 2*(window+queueLimit) {

@@ -204,6 +204,20 @@ func TestTheLastMemberRetiresAfterItsBacklogAndItsCopies(t *testing.T) {
 	})
 }
 
+func TestTheLastMemberHandlesABacklogThatIsLongerThanQueueLimit(t *testing.T) {
+	s, all := hiveScene(t), mqtttest.Numbers(900)
+	s.source = mqtttest.Unique()
+	mqtttest.Keep(t, s.open(mqtt.Config{Member: "0"}), s.source)
+	s.send(all...)
+
+	r := s.run(s.open(mqtt.Config{Member: "0", Retire: true, QueueLimit: 100}), func(context.Context, broker.Message) error {
+		time.Sleep(3 * time.Millisecond)
+		return nil
+	})
+	r.Await(1, consumer.Retired)
+	assert.Equal(t, all, mqtttest.Values(r.Calls()))
+}
+
 func TestAMemberRetiresWhileMessagesKeepComing(t *testing.T) {
 	onBrokersThatShare(t, func(t *testing.T, s *scene) {
 		s.source = mqtttest.Unique()

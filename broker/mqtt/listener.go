@@ -92,6 +92,13 @@ func (l *listener) subscribe(ctx context.Context, filters ...string) error {
 	return nil
 }
 
+// unsubscribe returns once the broker has read the request, or cannot.
+func (l *listener) unsubscribe(ctx context.Context, filter string) {
+	if l.conn.Send(&packets.Unsubscribe{PacketID: firstRequestID, Topics: []string{filter}}) == nil {
+		_, _ = receiveFrom(ctx, l.conn, l.conn.Ping())
+	}
+}
+
 // inFlight returns how many deliveries are unacknowledged.
 func (l *listener) inFlight() int {
 	l.mu.Lock()

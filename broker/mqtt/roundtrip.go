@@ -58,6 +58,8 @@ func (f *feed) sendRoundTrip(ctx context.Context, o *outlet, wait time.Duration)
 		if err := second.subscribe(ctx, f.copiesTopic); err != nil {
 			return err
 		}
+		// RabbitMQ refuses a write that goes to a subscriber whose session is ending.
+		defer second.unsubscribe(ctx, f.copiesTopic)
 	}
 	if r, ok := errors.AsType[refusal](o.sendProbes(ctx, f.copiesTopic, 1)); ok && r.Code != mqttconn.NoSubscribers {
 		return r.Reason

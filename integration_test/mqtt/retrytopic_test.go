@@ -115,6 +115,24 @@ func TestTopicsWithDotsWorkOnRabbitMQ(t *testing.T) {
 	}
 }
 
+// RabbitMQ refuses a write if the queue of any subscriber is deleted meanwhile.
+func TestAProbeBehindABacklogLeavesNoSubscriberOnRabbitMQ(t *testing.T) {
+	s := rabbitScene(t)
+	for range 3 {
+		s.source = mqtttest.Unique()
+		policy := throughTopic(mqtttest.Unique(), time.Hour)
+		r := joined(s.run(s.b, failing, policy))
+		s.send("waits")
+		r.Await(1, consumer.Moved)
+		require.NoError(t, r.Stop())
+		s.send(mqtttest.Numbers(20)...)
+
+		r = s.run(s.open(mqtt.Config{Member: "0", QueueLimit: mqtt.NoQueueLimit}), failing, policy)
+		r.Await(20, consumer.Moved)
+		assert.Empty(t, r.Events(consumer.WriteRefused))
+	}
+}
+
 func TestNamesThatDifferOnlyByDotsAreRefusedWhereTheyAreTheSame(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, s *scene) {
 		r := mqtttest.Run(t, s.b, consumer.Config{Topics: []string{s.source + "/+"}, OnError: errorpolicy.Chain(errorpolicy.MoveMessage(s.source + ".dead"))})

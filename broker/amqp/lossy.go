@@ -67,6 +67,8 @@ func (s settings) causesOfLoss() (causes []string) {
 	remark := " without x-overflow reject-publish"
 	if s.args[amqp091.QueueTypeArg] == amqp091.QueueTypeStream {
 		remark = ""
+	} else if overflow == nil && s.incomplete != nil {
+		remark = " with an x-overflow that could not be read"
 	}
 	check(amqp091.QueueMaxLenArg, rejects, remark)
 	check(amqp091.QueueMaxLenBytesArg, rejects, remark)

@@ -36,7 +36,7 @@ func TestADestinationThatDropsIsRefusedWithEachCause(t *testing.T) {
 		s.queue("stream", "x-max-age", "7D", "x-max-length-bytes", 9000):                                           {"x-max-age is 7D", "x-max-length-bytes is 9000"},
 		s.queue("classic", "x-single-active-consumer", true, "x-max-priority", 3, "x-expires", 600000):             {"x-expires is 600000"},
 		s.queue("quorum", "x-dead-letter-exchange", "", "x-dead-letter-routing-key", "7", "x-message-ttl", 60_000): {"x-message-ttl is 60000"},
-		s.declare(s.nameWith(strings.Repeat("n", 200)), "classic", "x-max-length", 100):                            {"has x-max-length", "255 bytes"},
+		s.declare(s.nameWith(strings.Repeat("n", 200)), "classic", "x-max-length", 100):                            {"has x-max-length with an x-overflow that could not be read", "255 bytes"},
 	} {
 		_, err := s.prepare(amqp.Config{}, queue)
 		for _, part := range append(causes, queue, "AllowLossyQueues", "Not checked: its policies") {

@@ -141,6 +141,12 @@ func (p *publisher) watch(ctx context.Context, giveUp context.CancelCauseFunc) {
 	}
 }
 
+// prepare does now what would delay a round of n messages.
+func (p *publisher) prepare(ctx context.Context, n int) error {
+	defer p.conn.during(ctx)()
+	return p.open(n)
+}
+
 // open makes sure of a channel with room for n returns: the client drops those
 // that it has no room for.
 func (p *publisher) open(n int) error {

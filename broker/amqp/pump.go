@@ -160,18 +160,23 @@ func (f *feed) send(ctx context.Context, round []outgoing) []error {
 	if len(round) == 0 {
 		return nil
 	}
-	if f.publisher != nil && f.publisher.conn.IsClosed() {
-		f.hangUp()
-	}
-	if f.publisher == nil {
-		var err error
-		if f.publisher, err = f.b.publisher(ctx, f.warn); err != nil {
-			return slices.Repeat([]error{err}, len(round))
-		}
+	if err := f.connect(ctx); err != nil {
+		return slices.Repeat([]error{err}, len(round))
 	}
 	errs := make([]error, len(round))
 	f.publisher.send(ctx, round, errs)
 	return errs
+}
+
+// connect makes sure that the feed has a publisher.
+func (f *feed) connect(ctx context.Context) (err error) {
+	if f.publisher != nil && f.publisher.conn.IsClosed() {
+		f.hangUp()
+	}
+	if f.publisher == nil {
+		f.publisher, err = f.b.publisher(ctx, f.warn)
+	}
+	return err
 }
 
 func (f *feed) warn(err error) {

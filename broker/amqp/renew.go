@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/mulligan/mulligan/broker"
@@ -19,32 +18,35 @@ const (
 	roomWait       = 100 * time.Millisecond
 	maxRoomBytes   = 256 << 20
 	maxRoomWindows = 3
+
+	// arrivalBytes is about the memory that an empty message takes.
+	arrivalBytes = 512
 )
 
 // renew publishes the arrivals that are near the delivery limit to the back of their
 // queue, and returns the others. It tries until that is done, or the feed must end: a
 // handler that ran meanwhile could stop the consumer, which uses up the limit.
 func (f *feed) renew(batch []arrival) (_ []arrival, done bool) {
-	if !slices.ContainsFunc(batch, needsRenewal) {
+	if renewals(batch) == 0 {
 		return batch, true
 	}
 	f.explainAssumedLimit()
 	for failures := 0; ; {
 		var err error
-		if batch, err = f.tryRenewal(batch); err == nil {
+		batch, err = f.tryRenewal(batch)
+		for took := true; took && errors.Is(err, errNacked); {
+			batch, took, err = f.tryWithRoom(batch)
+		}
+		switch {
+		case isNoTopic(err):
+			return nil, false
+		case err == nil && renewals(batch) > 0: // taken to make room
+			continue
+		case err == nil:
 			f.resume()
 			return batch, true
-		} else if isNoTopic(err) {
-			return nil, false
 		}
-		// A channel that a full queue has refused stays refused until the queue is well
-		// below its limit. A new one is let in at once.
 		f.hangUp()
-		if held := len(batch); errors.Is(err, errNacked) {
-			if batch = f.makeRoom(batch); len(batch) > held {
-				continue
-			}
-		}
 		if f.live.Err() == nil {
 			f.warn(fmt.Errorf("no further message is handled until those near the delivery limit are published again; "+
 				"do not restart this consumer, because each restart counts against that limit: %w", err))
@@ -56,7 +58,15 @@ func (f *feed) renew(batch []arrival) (_ []arrival, done bool) {
 	}
 }
 
-func needsRenewal(a arrival) bool { return a.renewal != nil }
+// renewals counts the arrivals that need renewal.
+func renewals(batch []arrival) (count int) {
+	for i := range batch {
+		if batch[i].renewal != nil {
+			count++
+		}
+	}
+	return count
+}
 
 // tryRenewal returns what is left of batch, and why some of that still needs renewal.
 func (f *feed) tryRenewal(batch []arrival) (left []arrival, failure error) {
@@ -77,35 +87,52 @@ func unpublishable(err error) bool {
 	return errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)
 }
 
-// makeRoom adds further messages of a full queue to batch, beyond the prefetch, since
-// unacknowledged messages do not count towards a queue's length. It leaves the feed
-// paused. One consumer at a time keeps the deliveries in the order of their tags.
-func (f *feed) makeRoom(batch []arrival) []arrival {
-	held := len(batch)
-	if batch = f.pause(f.gather(batch, roomWait, math.MaxInt)); len(batch) > held {
-		return batch
-	}
-	bytes := 1
-	for i := range batch {
-		bytes += batch[i].message.Size()
-	}
-	fit := max((maxRoomBytes-bytes)/(bytes/held+1), maxRoomWindows*f.b.cfg.Prefetch-held)
-	step := min(max(held, roomStep), fit, math.MaxUint16)
+// tryWithRoom is tryRenewal for a full queue. It adds further messages to batch, beyond
+// the prefetch, since unacknowledged messages do not count towards a queue's length, and
+// reports whether it took any. It leaves the feed paused: one consumer at a time keeps
+// the deliveries in the order of their tags.
+func (f *feed) tryWithRoom(batch []arrival) (_ []arrival, took bool, err error) {
+	batch = f.pause(f.gather(batch, roomWait, math.MaxInt))
+	step := nextRoomStep(batch, f.b.cfg.Prefetch)
 	if step <= 0 {
-		return batch
+		return batch, false, errNacked
+	}
+	// A channel that a full queue has refused stays refused until the queue is well below
+	// its limit. A new one is let in at once. Producers want the room too, so that channel
+	// is ready before there is any, and publishes while the consumer still takes what they send.
+	f.hangUp()
+	if err := f.connect(f.live); err != nil {
+		return batch, false, err
+	}
+	if err := f.publisher.prepare(f.live, renewals(batch)); err != nil {
+		return batch, false, err
 	}
 	f.asking.Lock()
-	err := f.consume(step)
+	err = f.consume(step)
 	f.asking.Unlock()
 	if err != nil { // the channel has ended
-		return batch
+		return batch, false, err
 	}
+	batch, err = f.tryRenewal(batch)
+
 	// A delivery that is on its way at a cancel is given back unseen, so wait for quiet.
-	for before := 0; before < len(batch) && len(batch) < held+step; {
+	held := len(batch)
+	for before := -1; before < len(batch) && len(batch) < held+step; {
 		before = len(batch)
 		batch = f.gather(batch, roomWait, held+step-before)
 	}
-	return f.pause(batch)
+	batch = f.pause(batch)
+	return batch, len(batch) > held, err
+}
+
+// nextRoomStep returns how many further messages a feed may take if it holds batch.
+func nextRoomStep(batch []arrival, prefetch int) int {
+	held, bytes := len(batch), 0
+	for i := range batch {
+		bytes += arrivalBytes + batch[i].message.Size()
+	}
+	fit := max((maxRoomBytes-bytes)/(bytes/held), maxRoomWindows*prefetch-held)
+	return min(max(held, roomStep), fit, math.MaxUint16)
 }
 
 // pause ends the feed's consumer, and adds its last deliveries to batch.

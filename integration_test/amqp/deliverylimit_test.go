@@ -2,9 +2,11 @@ package amqp_test
 
 import (
 	"context"
+	"crypto/tls"
 	"flag"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -139,6 +141,43 @@ func TestARestartLoopLosesNothingFromAFullQueue(t *testing.T) {
 			assert.ElementsMatch(t, want, got)
 		})
 	}
+}
+
+func TestAProducerThatKeepsAQueueFullDoesNotHoldUpARenewal(t *testing.T) {
+	s := parallel(t)
+	const length = 20
+	source := s.queue("quorum", "x-max-length", length, "x-overflow", "reject-publish")
+	s.publish(source, numbered(length)...)
+	s.wear(source, length, 3)
+
+	ctx, stop := context.WithCancel(t.Context())
+	var producer sync.WaitGroup
+	defer producer.Wait()
+	defer stop()
+	ch := s.channel()
+	producer.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			assert.NoError(t, ch.Publish("", source, false, false, amqp091.Publishing{}))
+		}
+	})
+	s.await("a full queue", func() bool { return s.look(source).Messages > length })
+
+	// As with a distant broker, the producer refills the queue in the time of a connect.
+	slow := mutualTLS(t)
+	slow.VerifyConnection = func(tls.ConnectionState) error {
+		time.Sleep(300 * time.Millisecond)
+		return nil
+	}
+	m := s.run(s.broker(amqp.Config{URLs: []string{need(t, "TLS_URL")}, TLS: slow, Prefetch: length}), source, passing)
+	s.await("the renewed messages", func() bool {
+		handled := make(map[string]bool)
+		for _, c := range m.seen() {
+			if len(c.Value) > 0 {
+				handled[string(c.Value)] = true
+			}
+		}
+		return len(handled) == length
+	})
 }
 
 func TestAUserWhoMayNotWriteReadsNothingThatHasALimit(t *testing.T) {

@@ -40,7 +40,7 @@ func (b *Broker) brieflyWith(ctx context.Context, work func(context.Context, *co
 			err = c.awaitSaved(ctx)
 		}
 		if unsaved = c.unsaved; err != nil && ctx.Err() != nil {
-			return fmt.Errorf("the broker did not answer: %w", context.Cause(ctx))
+			return fmt.Errorf("the broker did not answer: %w; the last request was cut off: %s", context.Cause(ctx), err.Error())
 		}
 		return err
 	})

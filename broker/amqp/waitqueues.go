@@ -57,7 +57,8 @@ func (b *Broker) prepareWaitQueues(c *conn, d broker.Destination, notify func(br
 		switch err := c.ask(w.touch); {
 		case err == nil:
 		case code(err) != amqp091.AccessRefused:
-			return nil, err
+			return nil, fmt.Errorf("read queue %q: %w. Check that it has a leader; "+
+				"if its node was killed while it was being created, it never gets one, and must be deleted", w.name(), err)
 		case w.leftOver || b.cfg.allowsLoss(d.Topic):
 			w.unreadable = true
 		default:

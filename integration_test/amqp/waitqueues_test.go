@@ -1,6 +1,7 @@
 package amqp_test
 
 import (
+	"context"
 	"strconv"
 	"strings"
 	"testing"
@@ -100,6 +101,23 @@ func TestAWaitQueueThatCannotBeKeptInUseIsRefused(t *testing.T) {
 	assert.ErrorContains(t, s.run(s.broker(cfg), source, failingOnce, step).result(), "cannot be kept in use")
 	cfg.AllowLossyQueues = []string{later}
 	s.run(s.broker(cfg), source, failingOnce, step).retried(1)
+}
+
+func TestAStartNamesTheWaitQueueThatDoesNotAnswer(t *testing.T) {
+	s := parallel(t)
+	later, b := s.declare(s.name(".wait.1s"), "classic"), s.broker(amqp.Config{})
+	destinations := []broker.Destination{{Topic: later, Retry: true, Wait: time.Second}}
+	require.NoError(t, b.Prepare(t.Context(), destinations))
+	process := "'%2F_" + later + ".wait.1s'"
+	script(t, "ctl", "eval", "sys:suspend("+process+").")
+	defer script(t, "ctl", "eval", "sys:resume("+process+").")
+
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+	defer cancel()
+	err := b.Prepare(ctx, destinations)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.ErrorContains(t, err, later+".wait.1s")
+	assert.ErrorContains(t, err, "has a leader")
 }
 
 func TestANewQueueIsNotTrustedUntilItOutlastsACrash(t *testing.T) {

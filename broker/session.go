@@ -60,6 +60,10 @@ type Windowed interface {
 
 	// WindowState does no I/O.
 	WindowState(claim int) WindowState
+
+	// Exhausted reports whether no message from offset on can come until more of the
+	// earlier ones are settled. It does no I/O.
+	Exhausted(claim int, offset int64) bool
 }
 
 // WindowState says whether a broker may send more messages of a claim.

@@ -145,7 +145,7 @@ func (p *partition) fullBatch(limits *Batch) int {
 // not here yet, or nil.
 func (p *partition) pressed() *batch {
 	for _, b := range p.forming {
-		if b.urgent || p.full || p.windowState() != broker.WindowOpen {
+		if b.urgent || p.full || p.g.windows != nil && p.g.windows.Exhausted(p.index, p.position) {
 			return b
 		}
 	}

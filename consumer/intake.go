@@ -44,11 +44,13 @@ func (p *partition) take() *entry {
 				p.follow(ahead)
 				continue
 			}
-		case p.pressed() != nil:
-			p.dispatch(p.pressed())
-			continue
 		default:
-			return nil
+			b := p.pressed()
+			if b == nil {
+				return nil
+			}
+			p.dispatch(b)
+			continue
 		}
 		switch {
 		case p.defers(e):

@@ -140,6 +140,22 @@ func (in *Inbox[Tag]) WindowState(claim int) broker.WindowState {
 	return broker.WindowOpen
 }
 
+// Exhausted implements [broker.Windowed].
+func (in *Inbox[Tag]) Exhausted(claim int, offset int64) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	t := &in.trays[claim]
+	if offset < t.next {
+		return false
+	}
+	// Those that are about to be acknowledged do not count.
+	staying := t.unacked() - len(t.fresh)
+	for i := 0; in.inOrder && i < len(t.items) && t.items[i].settled; i++ {
+		staying--
+	}
+	return staying > 0 && (t.paused || t.waitsForAll || t.window > 0 && staying >= t.window)
+}
+
 func (t *tray[Tag]) unacked() int { return len(t.items) - t.holes }
 
 // from returns the items from offset on.

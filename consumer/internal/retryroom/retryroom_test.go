@@ -42,9 +42,10 @@ func (r *recorder) confirm() {
 
 // comeBack has the topic read the recorded writes, from an offset on, and confirms them.
 func (r *recorder) comeBack(t *retryroom.Topic, offset int64) {
-	for i := 0; i < len(r.messages); i++ { // reading one may send another
-		r.messages[i].Offset = offset + int64(i)
-		t.Read(&r.messages[i])
+	for next := offset; int(next-offset) < len(r.messages); next++ { // reading one may send another
+		m := r.messages[next-offset]
+		m.Offset = next
+		t.Read(&m)
 		r.confirm()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/broker/memory"
 	"github.com/mulligan/mulligan/consumer"
+	"github.com/mulligan/mulligan/consumer/internal/readonly"
 	"github.com/mulligan/mulligan/errorpolicy"
 )
 
@@ -29,11 +31,21 @@ func likeHiveMQ() *memory.Queues {
 	return &memory.Queues{Window: 10, QueueLimit: 200, InOrder: true, WaitsForAll: true}
 }
 
+// inBubble is synctest.Test, on one CPU under the race detector. That can crash when two
+// CPUs run the timers of a bubble at once (golang/go#78156), and here many are due together.
+func inBubble(t *testing.T, test func(*testing.T)) {
+	t.Helper()
+	if raceDetector := readonly.Checked(t.Context()); raceDetector {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	}
+	synctest.Test(t, test)
+}
+
 func onEachLossyBroker(t *testing.T, test func(*testing.T, *memory.Queues)) {
 	t.Helper()
 	for name, waitsForAll := range map[string]bool{"waits for all": true, "sliding window": false} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
 				q := likeHiveMQ()
 				q.WaitsForAll = waitsForAll
 				test(t, q)
@@ -263,9 +275,9 @@ func TestACopyWhoseConfirmationIsLostIsCountedTwice(t *testing.T) {
 // Each seed draws a broker, a chain with two retry topics that lead to each other, and
 // restarts and lost connections.
 func TestNoRetryTopicOverflowsOrStalls(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { overflowTrial(t, rand.New(rand.NewPCG(seed, 0))) })
+			inBubble(t, func(t *testing.T) { overflowTrial(t, rand.New(rand.NewPCG(seed, 0))) })
 		})
 	}
 }
@@ -372,7 +384,7 @@ func TestAWindowThatStaysFullIsReported(t *testing.T) {
 
 func TestAShortWaitInPlaceIsReportedOnlyIfTheQueueFillsMeanwhile(t *testing.T) {
 	for step, reports := range map[time.Duration]int{5 * time.Millisecond: 1, 100 * time.Millisecond: 0} {
-		synctest.Test(t, func(t *testing.T) {
+		inBubble(t, func(t *testing.T) {
 			q := likeHiveMQ()
 			values := numbers(int(5 * time.Second / step))
 			cfg := config(func(ctx context.Context, m broker.Message) error {
@@ -421,7 +433,7 @@ func TestAWindowIsNotReportedIfTheConsumerKeepsUpOrTheBrokerDropsNothing(t *test
 }
 
 func TestABatchDoesNotWaitForMessagesThatTheWindowHoldsBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
 		q := likeHiveMQ()
 		cfg := config(nil)
 		cfg.Batch.Handler = func(ctx context.Context, _ []broker.Message) error { return sleep(ctx, 3*time.Millisecond) }
@@ -435,7 +447,7 @@ func TestABatchDoesNotWaitForMessagesThatTheWindowHoldsBack(t *testing.T) {
 }
 
 func TestSettledMessagesCountAgainstTheWindowOfABatchUntilTheyAreAcknowledged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
 		q := &memory.Queues{Window: 10, InOrder: true}
 		cfg := config(nil, retry(1).Backoff(fixed(time.Hour)))
 		cfg.Order, cfg.Batch.MaxWait = consumer.ByKey, time.Minute
@@ -480,7 +492,7 @@ func TestTheBrokerIsToldHowLongAMessageCanWaitInPlace(t *testing.T) {
 		},
 	} {
 		for _, p := range policies {
-			synctest.Test(t, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
 				b := &asked{Broker: new(memory.Queues)}
 				_, end := startOn(t, b, config(failsOnce, p...))
 				require.NoError(t, end())

@@ -61,8 +61,7 @@ type Config struct {
 
 	// QueueLimit is how many more messages the broker keeps for a session before it
 	// drops new ones, or [NoQueueLimit]. No broker tells this. A value that is too high
-	// loses retry copies. On HiveMQ, one that is too low can lose a longer backlog when
-	// Member is removed. Default 1,000, as on Mosquitto and HiveMQ.
+	// loses retry copies. Default 1,000, as on Mosquitto and HiveMQ.
 	QueueLimit int
 
 	// MaxUnackedBytes is about the most memory that the unacknowledged messages of one

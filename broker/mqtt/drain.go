@@ -27,9 +27,8 @@ func (f *feed) awaitDrained() error {
 		if wasOpen && open() && 2*(f.received.Load()-before) < window {
 			return nil
 		}
-		// QueueLimit may be below the broker's limit, and a retiring member loses nothing by
-		// staying. Any other gets each new message twice, which may be what fills its window.
-		if f.member.cfg.Retire && f.member.window.waitsForAll && f.filled.Load() {
+		// QueueLimit may be below the broker's limit, so a full window means a backlog.
+		if f.member.window.waitsForAll && f.filled.Load() {
 			continue
 		}
 		// No backlog is this long, even if every other message came by a second subscription.

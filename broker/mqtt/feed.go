@@ -42,7 +42,7 @@ type feed struct {
 	tasks  sync.WaitGroup
 
 	received, acked atomic.Int64
-	filled          atomic.Bool // a delivery has filled the window of a retiring member
+	filled          atomic.Bool // a delivery has filled the window, before updated
 
 	answers chan answer
 	flowing chan struct{} // closed once the subscription is known to stand
@@ -148,7 +148,7 @@ func (f *feed) push(p *packets.Publish) {
 	m.Time = time.Now()
 	size := messageOverhead + len(m.Topic) + m.Size() + headerOverhead*len(m.Headers)
 	f.inbox.Push(f.claim, m, delivery{p.PacketID, p.QoS, size})
-	if f.member.cfg.Retire && f.inbox.WindowState(f.claim) == broker.WindowFull {
+	if f.member.window.waitsForAll && !isClosed(f.updated) && f.inbox.WindowState(f.claim) == broker.WindowFull {
 		f.filled.Store(true)
 	}
 	f.held.enter(size, f.conn.Context().Done(), f.inbox.Context().Done())

@@ -222,6 +222,20 @@ func TestTheLastMemberRetiresAfterItsBacklogAndItsCopies(t *testing.T) {
 	})
 }
 
+func TestAProcessThatLosesItsMemberHandlesABacklogThatIsLongerThanQueueLimit(t *testing.T) {
+	s, all := hiveScene(t), mqtttest.Numbers(900)
+	s.source = mqtttest.Unique()
+	mqtttest.Keep(t, s.open(mqtt.Config{Member: "0"}), s.source)
+	s.send(all...)
+
+	r := s.run(s.open(mqtt.Config{QueueLimit: 100}), func(context.Context, broker.Message) error {
+		time.Sleep(3 * time.Millisecond)
+		return nil
+	})
+	r.Await(len(all), consumer.Handled)
+	assert.Equal(t, all, mqtttest.Values(r.Calls()))
+}
+
 func TestTheLastMemberHandlesABacklogThatIsLongerThanQueueLimit(t *testing.T) {
 	s, all := hiveScene(t), mqtttest.Numbers(900)
 	s.source = mqtttest.Unique()

@@ -47,6 +47,7 @@ type packedHistory struct {
 	elapsed               time.Duration
 	counts                [usualSteps]int32
 	failures              int32
+	sinceNanos            int16 // beyond its microseconds, since Within is judged by it
 	retryCopy, noRoute    bool
 }
 
@@ -55,7 +56,7 @@ func (h *history) pack() (p packedHistory, moreCounts []int) {
 	narrow := func(n int) int32 { return int32(min(n, math.MaxInt32)) }
 	p = packedHistory{
 		first: h.attempts.First.UnixMicro(), since: h.since.UnixMicro(), renewAt: h.renewAt.UnixMicro(),
-		elapsed: h.elapsed, failures: narrow(h.attempts.Failures), retryCopy: h.retryCopy, noRoute: h.noRoute,
+		sinceNanos: int16(h.since.Nanosecond() % 1000), elapsed: h.elapsed, failures: narrow(h.attempts.Failures), retryCopy: h.retryCopy, noRoute: h.noRoute,
 	}
 	for i, n := range h.attempts.Steps {
 		if i < usualSteps {
@@ -70,7 +71,7 @@ func (h *history) pack() (p packedHistory, moreCounts []int) {
 // unpack undoes pack. h must have a count for each step already.
 func (h *history) unpack(p packedHistory, moreCounts []int) {
 	a := &h.attempts
-	a.First, h.since, h.renewAt = time.UnixMicro(p.first), time.UnixMicro(p.since), time.UnixMicro(p.renewAt)
+	a.First, h.since, h.renewAt = time.UnixMicro(p.first), time.UnixMicro(p.since).Add(time.Duration(p.sinceNanos)), time.UnixMicro(p.renewAt)
 	h.elapsed, a.Failures, h.retryCopy, h.noRoute = p.elapsed, int(p.failures), p.retryCopy, p.noRoute
 	for i := range a.Steps {
 		if i < usualSteps {

@@ -214,6 +214,20 @@ func TestACopyThatWasRefusedTellsTheSameHistoryAsOneThatWasNot(t *testing.T) {
 	}
 }
 
+func TestARefusedCopyKeepsTheExactTimeOfItsFirstFailure(t *testing.T) {
+	var elapsed []time.Duration
+	note := func(f errorpolicy.Failure) bool { elapsed = append(elapsed, f.Elapsed); return true }
+	consumertest.Run(t, config(answering(errA).handle, move("D").ApplyWhen(note)), func(t *testing.T, k *kit) {
+		k.FailWrites("D", 1, errorpolicy.Unrecoverable(broker.ErrInvalidMessage))
+		k.Advance(444 * time.Nanosecond)
+		k.Send("T", "m0")
+		k.Advance(100 * time.Millisecond)
+		require.NoError(t, k.Consumer.Release(held(t, k).Position, consumer.TryNow))
+		k.Settle()
+		assert.Equal(t, []time.Duration{0, 100 * time.Millisecond}, elapsed)
+	})
+}
+
 func TestAMessageWhoseDecisionCannotBeCarriedOutCanBeReleased(t *testing.T) {
 	for name, how := range map[string]consumer.Release{"TryNow": consumer.TryNow, "NextStep": consumer.NextStep} {
 		t.Run(name, func(t *testing.T) {

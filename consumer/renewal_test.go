@@ -140,37 +140,60 @@ func TestARefusedRenewalDoesNotReleaseAHeldCopy(t *testing.T) {
 	})
 }
 
-// hundredRecords is a broker whose topics report a size limit that 100 records fill.
-type hundredRecords struct{ *memory.Broker }
+// report changes what a broker tells of its claims, and of its fetches if fetched is set.
+type report struct {
+	claim   func(*broker.Claim)
+	fetched func(*broker.Fetched)
+}
 
 type (
-	hundredRecordsSubscription struct{ broker.Subscription }
-	hundredRecordsSession      struct{ broker.Session }
+	reporting struct {
+		*memory.Broker
+		report
+	}
+	reportingSubscription struct {
+		broker.Subscription
+		report
+	}
+	reportingSession struct {
+		broker.Session
+		report
+	}
 )
 
-func (b hundredRecords) Subscribe(ctx context.Context, r broker.Request) (broker.Subscription, error) {
+func (b reporting) Subscribe(ctx context.Context, r broker.Request) (broker.Subscription, error) {
 	s, err := b.Broker.Subscribe(ctx, r)
-	return hundredRecordsSubscription{s}, err
+	return reportingSubscription{s, b.report}, err
 }
 
-func (s hundredRecordsSubscription) Join(ctx context.Context) (broker.Session, error) {
+func (s reportingSubscription) Join(ctx context.Context) (broker.Session, error) {
 	joined, err := s.Subscription.Join(ctx)
-	return hundredRecordsSession{joined}, err
+	return reportingSession{joined, s.report}, err
 }
 
-func (s hundredRecordsSession) Claims() []broker.Claim {
+func (s reportingSession) Claims() []broker.Claim {
 	claims := slices.Clone(s.Session.Claims())
 	for i := range claims {
-		claims[i].RetentionBytes = 100 * 1000
+		s.claim(&claims[i])
 	}
 	return claims
 }
 
-func (s hundredRecordsSession) Fetch(claim int, offset int64, size int, deliver func(broker.Fetched)) {
+func (s reportingSession) Fetch(claim int, offset int64, size int, deliver func(broker.Fetched)) {
 	s.Session.Fetch(claim, offset, size, func(f broker.Fetched) {
-		f.StoredBytes = 1000 * int(f.Next-f.From)
+		if s.fetched != nil {
+			s.fetched(&f)
+		}
 		deliver(f)
 	})
+}
+
+// hundredRecords returns a broker whose topics report a size limit that 100 records fill.
+func hundredRecords(b *memory.Broker) broker.Broker {
+	return reporting{b, report{
+		claim:   func(c *broker.Claim) { c.RetentionBytes = 100 * 1000 },
+		fetched: func(f *broker.Fetched) { f.StoredBytes = 1000 * int(f.Next-f.From) },
+	}}
 }
 
 func TestCopiesThatFillTheSizeLimitAreRenewedOnlyWhenThatGainsRoom(t *testing.T) {
@@ -182,7 +205,7 @@ func TestCopiesThatFillTheSizeLimitAreRenewedOnlyWhenThatGainsRoom(t *testing.T)
 			}
 			return failsOnce(ctx, m)
 		}
-		launch(t, hundredRecords{b}, config(h, retryIn("R", time.Hour)))
+		launch(t, hundredRecords(b), config(h, retryIn("R", time.Hour)))
 		b.Append("T", keyed(92, 92)...)
 		time.Sleep(10 * time.Minute)
 		assert.Len(t, b.Messages("R"), 92)
@@ -238,30 +261,9 @@ func TestASplitBatchThatWaitsIsEscalated(t *testing.T) {
 	})
 }
 
-// unknownRetention is a broker that does not tell how long it keeps records.
-type unknownRetention struct{ *memory.Broker }
-
-type (
-	unknownSubscription struct{ broker.Subscription }
-	unknownSession      struct{ broker.Session }
-)
-
-func (b unknownRetention) Subscribe(ctx context.Context, r broker.Request) (broker.Subscription, error) {
-	s, err := b.Broker.Subscribe(ctx, r)
-	return unknownSubscription{s}, err
-}
-
-func (s unknownSubscription) Join(ctx context.Context) (broker.Session, error) {
-	joined, err := s.Subscription.Join(ctx)
-	return unknownSession{joined}, err
-}
-
-func (s unknownSession) Claims() []broker.Claim {
-	claims := slices.Clone(s.Session.Claims())
-	for i := range claims {
-		claims[i].Retention, claims[i].RetentionUnknown = 0, true
-	}
-	return claims
+// unknownRetention returns a broker that does not tell how long it keeps records.
+func unknownRetention(b *memory.Broker) broker.Broker {
+	return reporting{b, report{claim: func(c *broker.Claim) { c.Retention, c.RetentionUnknown = 0, true }}}
 }
 
 func TestACopyIsRenewedIfRetentionIsUnknown(t *testing.T) {
@@ -274,7 +276,7 @@ func TestACopyIsRenewedIfRetentionIsUnknown(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				b := memory.New()
 				b.SetRetention("R", 3*time.Hour)
-				launch(t, unknownRetention{b}, config(answering(errA).handle, policies...))
+				launch(t, unknownRetention(b), config(answering(errA).handle, policies...))
 				b.Append("T", message("k", "bad"))
 				time.Sleep(4 * time.Hour)
 				b.EnforceRetention("R")

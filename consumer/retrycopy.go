@@ -6,6 +6,7 @@ import (
 
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 // assumedRetention is for a topic whose retention the broker does not tell.
@@ -120,7 +121,7 @@ func (r renewal) Done(err error) {
 	if p.abandoned(err) {
 		return
 	}
-	if err = ownErrorf("cannot write the retry copy to %q again: %w", m.Topic, err); !refusesOneMessage(err) {
+	if err = ownErrorf("cannot write the retry copy to %q again: %w", m.Topic, err); !refusal.OfMessage(err) {
 		p.stopAt(e, t.attempts.Failures, err, err.Error())
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/mulligan/mulligan/consumer/internal/retryroom"
 	"github.com/mulligan/mulligan/errorpolicy"
 	"github.com/mulligan/mulligan/internal/moveheader"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 // outgoing is a decision whose writes are with the broker, and the receipt of its
@@ -154,12 +155,6 @@ func (p *partition) abandoned(err error) bool {
 	return errors.Is(err, retryroom.ErrClosed) || p.sealed && errors.Is(err, broker.ErrClosed)
 }
 
-// refusesOneMessage tells a refusal of one message from one that would meet
-// every message, such as a denied permission.
-func refusesOneMessage(err error) bool {
-	return errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)
-}
-
 // Done takes the partition's lock, and goes on from the write of the copy.
 func (o *outgoing) Done(err error) {
 	p, topic := o.p, o.step.Topic
@@ -175,7 +170,7 @@ func (o *outgoing) Done(err error) {
 		if o.writeNotes(); o.pending == 0 {
 			o.finish()
 		}
-	case refusesOneMessage(err):
+	case refusal.OfMessage(err):
 		o.copyRefused(o.writeError(topic, err))
 	default:
 		o.stop(topic, err)
@@ -192,7 +187,7 @@ func (r noteReceipt) Done(err error) {
 	switch {
 	case err == nil:
 		o.report(Published, topic, nil)
-	case refusesOneMessage(err) && o.step.Action != errorpolicy.ActionStop:
+	case refusal.OfMessage(err) && o.step.Action != errorpolicy.ActionStop:
 		x := o.more()
 		x.refusedNotes, x.noteFault = append(x.refusedNotes, r.index), o.writeError(topic, err)
 	default:

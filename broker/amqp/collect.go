@@ -11,6 +11,7 @@ import (
 
 	"github.com/mulligan/mulligan/internal/pace"
 	"github.com/mulligan/mulligan/internal/queue"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 // collectQuiet is how long Collect waits for a message that another consumer may
@@ -240,7 +241,7 @@ func (j *collection) move(ctx context.Context, batch []amqp091.Delivery) (failur
 		} else if j.moved++; !whole || i == len(batch)-1 {
 			err = j.ch.Ack(batch[i].DeliveryTag, whole)
 		}
-		if unpublishable(err) {
+		if refusal.OfMessage(err) {
 			j.refusal = err
 		} else {
 			failure = cmp.Or(failure, err)

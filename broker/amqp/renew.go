@@ -8,6 +8,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/internal/pace"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 const (
@@ -72,7 +73,7 @@ func renewals(batch []arrival) (count int) {
 func (f *feed) tryRenewal(batch []arrival) (left []arrival, failure error) {
 	left, errs := f.sendBack(f.live, batch, func(a *arrival) *outgoing { return a.renewal })
 	for i, err := range errs {
-		if unpublishable(err) { // only its handler can save it
+		if refusal.OfMessage(err) { // only its handler can save it
 			left[i].renewal = nil
 			f.warn(fmt.Errorf("a message is near the delivery limit and cannot be published again, so further restarts will drop it: %w", err))
 		} else if err != nil {
@@ -80,11 +81,6 @@ func (f *feed) tryRenewal(batch []arrival) (left []arrival, failure error) {
 		}
 	}
 	return left, failure
-}
-
-// unpublishable reports whether the broker will never take this one message.
-func unpublishable(err error) bool {
-	return errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)
 }
 
 // tryWithRoom is tryRenewal for a full queue. It adds further messages to batch, beyond

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mulligan/mulligan/broker"
 	"github.com/mulligan/mulligan/deadletter"
+	"github.com/mulligan/mulligan/internal/refusal"
 )
 
 // act plans, shows, asks and runs.
@@ -151,7 +152,7 @@ func (a *actionJob) report(ctx context.Context, plan *deadletter.Plan, r deadlet
 		return exitError{err, exitUsage}
 	case ctx.Err() != nil:
 		return exitf(exitInterrupted, "interrupted. %s", a.howToResume(left))
-	case left == r.Failed+r.HeldBack && (errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrInvalidMessage)):
+	case left == r.Failed+r.HeldBack && refusal.OfMessage(err):
 		return exitError{err, exitIncomplete}
 	default:
 		return fmt.Errorf("%w\n%s", err, a.howToResume(left))

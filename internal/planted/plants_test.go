@@ -53,7 +53,7 @@ var plants = []plant{
 		"case err == nil:\n\t\to.report(Moved", "case !errors.Is(err, broker.ErrClosed):\n\t\to.report(Moved"}}},
 	{"let a refused write fall through to the next policy", simulation, []edit{{"consumer/write.go",
 		"default:\n\t\tblock()", "default:\n\t\tt.verdict = o.err; o.p.makeReady(o.e); o.p.schedule()"}}},
-	{"stop the consumer over a write that is too large", simulation, []edit{{"consumer/write.go",
+	{"stop the consumer over a write that is too large", simulation, []edit{{"internal/refusal/refusal.go",
 		"errors.Is(err, broker.ErrTooLarge) || ", ""}}},
 	{"free the lane of a refused write", simulation, []edit{{"consumer/hold.go",
 		"if e.Left() {", "if false {"}}},
